@@ -1,0 +1,25 @@
+"""IDs that laptops mint without asking each other."""
+
+import hashlib
+import uuid
+
+from uuid_utils import uuid7
+
+from lucky_schema import jsonvalue
+
+
+def new_id(prefix: str = "") -> str:
+    """A new time-ordered ID: `new_id("wfi")` is `wfi_` and a UUID, `new_id()` a plain UUID."""
+    return f"{prefix.removesuffix('_')}_{uuid7()}" if prefix else str(uuid7())
+
+
+def derived_id(*content: object) -> str:
+    """A UUID that anyone arrives at from equal JSON content.
+
+    Stored files and servers hold these IDs, so the derivation must never change.
+    """
+    text = jsonvalue.canonical(jsonvalue.dumps(content))
+    digest = bytearray(hashlib.sha256(text.encode()).digest()[:16])
+    digest[6] = digest[6] & 0x0F | 0x80  # version 8, which RFC 9562 leaves to applications
+    digest[8] = digest[8] & 0x3F | 0x80
+    return str(uuid.UUID(bytes=bytes(digest)))

@@ -1,0 +1,65 @@
+"""Recognising a file as ours, and bringing it to this release's format."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from lucky_schema.errors import IncompatibleFile
+
+APPLICATION_ID = 0x4C55434B  # "LUCK"
+MIGRATIONS = Path(__file__).parent / "migrations"
+SQLITE_MIGRATIONS = sorted((MIGRATIONS / "sqlite").glob("*.sql"))
+SUPABASE_MIGRATIONS = sorted((MIGRATIONS / "supabase").glob("*.sql"))
+FORMAT = len(SQLITE_MIGRATIONS)
+"""A file's `user_version` is the number of migrations that it has had."""
+
+
+def format_on_disk(path: Path) -> int:
+    """The format of the file at `path`, 0 if there is none yet. Changes nothing."""
+    if not path.exists():
+        return 0
+    # Closing a writable connection would fold a stranger's log into their file, and a
+    # read-only one would leave a log behind where there was none.
+    mode = "ro" if Path(f"{path}-wal").exists() else "rw"
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True, timeout=60)) as db:
+        return _format(db, str(path))
+
+
+def _format(db: sqlite3.Connection, name: str) -> int:
+    try:
+        application, version, objects = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname != "SQLITE_NOTADB":
+            raise
+        raise IncompatibleFile(f"{name} is not a SQLite database. Name another file.") from None
+    if application != APPLICATION_ID and (application or version or objects):
+        raise IncompatibleFile(f"{name} is another program's database. Name another file.")
+    if version > FORMAT:
+        raise IncompatibleFile(
+            f"{name} is from a newer release of lucky-local (format {version}; this release reads "
+            f"up to {FORMAT}). Upgrade lucky-local to open it."
+        )
+    return int(version)
+
+
+def migrate(db: sqlite3.Connection, name: str) -> None:
+    """Apply what is missing, inside the caller's write transaction."""
+    for script in SQLITE_MIGRATIONS[_format(db, name) :]:
+        for statement in _statements(script.read_text(encoding="utf-8")):
+            db.execute(statement)
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _statements(script: str) -> Iterator[str]:
+    """`executescript` would commit first, and leave a failed migration half applied."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

@@ -1,0 +1,66 @@
+"""The one definition of the tables."""
+
+from lucky_schema.tables.audits import TaskAudit
+from lucky_schema.tables.base import Row
+from lucky_schema.tables.evaluation import (
+    DataSet,
+    DatasetRecord,
+    DatasetVersion,
+    DatasetVersionRecord,
+    Evaluator,
+    Feedback,
+    WorkflowInvocationEval,
+)
+from lucky_schema.tables.evolution import EvolutionRun, Generation
+from lucky_schema.tables.threads import AgentThread
+from lucky_schema.tables.workflows import (
+    Message,
+    NodeInvocation,
+    NodeVersion,
+    Workflow,
+    WorkflowInvocation,
+    WorkflowVersion,
+)
+
+MODELS: tuple[type[Row], ...] = (
+    Workflow,
+    EvolutionRun,
+    Generation,
+    WorkflowVersion,
+    NodeVersion,
+    DataSet,
+    DatasetVersion,
+    DatasetRecord,
+    DatasetVersionRecord,
+    Evaluator,
+    WorkflowInvocation,
+    NodeInvocation,
+    Message,
+    WorkflowInvocationEval,
+    Feedback,
+    TaskAudit,
+    AgentThread,
+)
+"""Parents before children. Only a generation's best version points forward."""
+
+__all__ = [
+    "MODELS",
+    "AgentThread",
+    "DataSet",
+    "DatasetRecord",
+    "DatasetVersion",
+    "DatasetVersionRecord",
+    "Evaluator",
+    "EvolutionRun",
+    "Feedback",
+    "Generation",
+    "Message",
+    "NodeInvocation",
+    "NodeVersion",
+    "Row",
+    "TaskAudit",
+    "Workflow",
+    "WorkflowInvocation",
+    "WorkflowInvocationEval",
+    "WorkflowVersion",
+]

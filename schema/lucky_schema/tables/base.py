@@ -1,0 +1,139 @@
+"""The base of every table model, and the way to declare a column."""
+
+from collections.abc import Callable
+from enum import Flag, auto
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.orm import make_transient_to_detached, registry
+from sqlmodel import Field, SQLModel
+
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import ID, TEXT, TIME, Kind, now
+from lucky_schema.users import current_user
+
+REGISTRY = registry()
+_SQL_TYPES = {"TEXT": sa.Text, "INTEGER": sa.Integer, "REAL": sa.Float, "BLOB": sa.LargeBinary}
+
+
+class Trait(Flag):
+    """What sets a table apart when it is synced."""
+
+    NONE = 0
+    DEFINITION = auto()
+    """Two people may make the same row, and then share it."""
+    SYSTEM = auto()
+    """Sent and fetched with the secret key alone, and never redacted."""
+
+
+class KindType(sa.TypeDecorator[Any]):
+    """Gives a SQLModel session the checks and stored forms that the store's methods use."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def __init__(self, kind: Kind) -> None:
+        super().__init__()
+        self.impl = _SQL_TYPES[kind.sqlite]()
+        self.kind = kind
+        self.field = "value"
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
+        return None if value is None else self.kind.encode(value, self.field)[0]
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
+        return None if value is None else self.kind.decode(value)
+
+    def compare_values(self, x: Any, y: Any) -> bool:
+        # Python holds True equal to 1, so a change from one to the other would not be saved.
+        return repr(x) == repr(y)
+
+    def coerce_compared_value(self, op: Any, value: Any) -> Any:
+        is_pattern = any(word in op.__name__ for word in ("like", "contains", "with", "concat"))
+        return sa.Text() if is_pattern else self
+
+
+class Row(SQLModel, registry=REGISTRY):
+    """A stored row. Our tables have a registry of their own, apart from a user's."""
+
+    model_config = {"defer_build": True, "serialize_by_alias": True}
+
+    __table__: ClassVar[sa.Table]
+    traits: ClassVar[Trait] = Trait.NONE
+
+    def __init__(self, **values: Any) -> None:
+        known = {name: field.alias for name, field in type(self).model_fields.items()}
+        for name in values.keys() - known.keys() - set(known.values()):
+            raise InvalidInput(f"{type(self).__name__} has no column {name!r}.", name)
+        super().__init__(**values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # SQLModel validates nothing on a table model.
+        column_name = name.removesuffix("_")
+        if value is not None and column_name in self.__table__.c:
+            kind = self.__table__.c[column_name].info["kind"]
+            value = kind.encode(value, column_name)[1]
+        super().__setattr__(name, value)
+
+    def __eq__(self, other: object) -> bool:
+        fields = type(self).model_fields
+        same_table = type(other) is type(self)
+        return same_table and all(getattr(self, name) == getattr(other, name) for name in fields)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name):
+            """Rows from the store get SQLAlchemy's costly state only when it is asked for."""
+            if name != "_sa_instance_state":
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+            sa.inspect(type(self)).class_manager.setup_instance(self)
+            if self.__table__.primary_key.columns[0].name in self.__dict__:
+                make_transient_to_detached(self)
+            return self.__dict__[name]
+
+
+def column(
+    kind: Kind,
+    *,
+    optional: bool = False,
+    default: Any = None,
+    factory: Callable[[], Any] | None = None,
+    references: str | None = None,
+    primary_key: bool = False,
+    name: str | None = None,
+) -> Any:
+    """A field and its column. `references` is `Table.column`."""
+    keys = [sa.ForeignKey(references)] if references else []
+    sa_column: sa.Column[Any] = sa.Column(
+        name,
+        KindType(kind),
+        *keys,
+        primary_key=primary_key,
+        nullable=optional,
+        info={"kind": kind, "default": default, "factory": factory},
+    )
+    if factory:
+        return Field(default_factory=factory, sa_column=sa_column)
+    if optional or default is not None:
+        return Field(default=default, alias=name, sa_column=sa_column)
+    return Field(sa_column=sa_column)
+
+
+def key(factory: Callable[[], str] | None = None) -> Any:
+    return column(ID, primary_key=True, factory=factory)
+
+
+def reference(target: str, *, optional: bool = False) -> Any:
+    return column(ID, references=target, optional=optional)
+
+
+def optional(kind: Kind) -> Any:
+    return column(kind, optional=True)
+
+
+def defaults_to_now() -> Any:
+    return column(TIME, factory=now)
+
+
+def defaults_to_user() -> Any:
+    return column(TEXT, optional=True, factory=current_user)

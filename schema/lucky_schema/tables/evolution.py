@@ -1,0 +1,51 @@
+"""Evolution runs and their generations."""
+
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from lucky_schema.ids import new_id
+from lucky_schema.kinds import JSON, TEXT, TIME, Choice, Integer
+from lucky_schema.tables.base import (
+    Row,
+    column,
+    defaults_to_now,
+    defaults_to_user,
+    key,
+    optional,
+    reference,
+)
+
+RUN_STATUS = Choice("running", "completed", "interrupted", "failed")
+
+
+class EvolutionRun(Row, table=True):
+    """One search for a better workflow."""
+
+    __tablename__ = "EvolutionRun"
+
+    run_id: str = key(partial(new_id, "run"))
+    goal_text: str = column(TEXT)
+    evolution_type: str | None = optional(TEXT)
+    config: Any = column(JSON)
+    status: str = column(RUN_STATUS, default="running")
+    start_time: datetime = defaults_to_now()
+    end_time: datetime | None = optional(TIME)
+    notes: str | None = optional(TEXT)
+    clerk_id: str | None = defaults_to_user()
+
+
+class Generation(Row, table=True):
+    """One round of a run, numbered from 0."""
+
+    __tablename__ = "Generation"
+
+    generation_id: str = key(partial(new_id, "gen"))
+    run_id: str = reference("EvolutionRun.run_id")
+    number: int = column(Integer(least=0))
+    start_time: datetime = defaults_to_now()
+    end_time: datetime | None = optional(TIME)
+    best_workflow_version_id: str | None = reference("WorkflowVersion.wf_version_id", optional=True)
+    comment: str | None = optional(TEXT)
+    feedback: str | None = optional(TEXT)
+    clerk_id: str | None = defaults_to_user()

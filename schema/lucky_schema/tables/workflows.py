@@ -1,0 +1,191 @@
+"""Workflows, their versions, and what happened when they ran."""
+
+from datetime import datetime
+from functools import partial
+from typing import Any, ClassVar
+
+from lucky_schema.ids import new_id
+from lucky_schema.kinds import FLOAT, ID, INTEGER, JSON, TEXT, TEXT_LIST, TIME, Choice, Integer
+from lucky_schema.tables.base import (
+    Row,
+    Trait,
+    column,
+    defaults_to_now,
+    defaults_to_user,
+    key,
+    optional,
+    reference,
+)
+
+FINISHED = ("completed", "failed", "rolled_back")
+STATUS = Choice("queued", "running", *FINISHED)
+OPERATION = Choice("init", "crossover", "mutation", "immigrant")
+ROLE = Choice(
+    *("user", "assistant", "system", "function", "tool", "developer"),
+    *("delegation", "result", "feedback", "data", "error", "control", "any"),
+    *("result-error", "aggregated", "sequential"),
+)
+
+_SCORE_PATHS = ("$", "$.score", "$.data.score")
+_VERSION = "WorkflowVersion.wf_version_id"
+_INVOCATION = "WorkflowInvocation.wf_invocation_id"
+_NODE_INVOCATION = "NodeInvocation.node_invocation_id"
+
+
+class Workflow(Row, table=True):
+    """A task that many versions try to solve."""
+
+    __tablename__ = "Workflow"
+    traits: ClassVar[Trait] = Trait.DEFINITION
+
+    wf_id: str = key(partial(new_id, "wf"))
+    description: str = column(TEXT)
+    clerk_id: str | None = defaults_to_user()
+    created_at: datetime = defaults_to_now()
+    updated_at: datetime = defaults_to_now()
+
+
+class WorkflowVersion(Row, table=True):
+    """One DSL of a workflow, and where it came from."""
+
+    __tablename__ = "WorkflowVersion"
+    traits: ClassVar[Trait] = Trait.DEFINITION
+
+    wf_version_id: str = key()
+    workflow_id: str = reference("Workflow.wf_id")
+    dsl: Any = column(JSON)
+    commit_message: str = column(TEXT)
+    operation: str = column(OPERATION)
+    generation_id: str | None = reference("Generation.generation_id", optional=True)
+    parent1_id: str | None = reference(_VERSION, optional=True)
+    parent2_id: str | None = reference(_VERSION, optional=True)
+    parent_id: str | None = reference(_VERSION, optional=True)
+    input_schema: Any = column(JSON, factory=dict)
+    output_schema: Any = optional(JSON)
+    knowledge: Any = optional(JSON)
+    iteration_budget: int = column(INTEGER, default=10)
+    time_budget_seconds: int = column(INTEGER, default=3600)
+    created_at: datetime = defaults_to_now()
+    updated_at: datetime = defaults_to_now()
+
+    @property
+    def parent_ids(self) -> list[str]:
+        """Its parents, with the deprecated `parent_id` standing in for a null `parent1_id`."""
+        parents = (self.parent1_id or self.parent_id, self.parent2_id)
+        return [parent for parent in dict.fromkeys(parents) if parent]
+
+
+class NodeVersion(Row, table=True):
+    """One node of a version's DSL."""
+
+    __tablename__ = "NodeVersion"
+    traits: ClassVar[Trait] = Trait.DEFINITION
+
+    node_version_id: str = key()
+    wf_version_id: str = reference(_VERSION)
+    node_id: str = column(ID)
+    llm_model: str = column(TEXT)
+    system_prompt: str = column(TEXT)
+    tools: list[str] = column(TEXT_LIST)
+    handoffs: list[str] | None = optional(TEXT_LIST)
+    waiting_for: list[str] | None = optional(TEXT_LIST)
+    memory: Any = optional(JSON)
+    extras: Any = column(JSON, factory=dict)
+    description: str | None = optional(TEXT)
+    version: int = column(INTEGER, default=1)
+    created_at: datetime = defaults_to_now()
+    updated_at: datetime = defaults_to_now()
+
+
+class WorkflowInvocation(Row, table=True):
+    """One run of a version on one input."""
+
+    __tablename__ = "WorkflowInvocation"
+
+    wf_invocation_id: str = key()
+    wf_version_id: str = reference(_VERSION)
+    status: str = column(STATUS, default="running")
+    start_time: datetime = defaults_to_now()
+    end_time: datetime | None = optional(TIME)
+    usd_cost: float = column(FLOAT, default=0.0)
+    workflow_input: Any = optional(JSON)
+    workflow_output: Any = optional(JSON)
+    run_id: str | None = reference("EvolutionRun.run_id", optional=True)
+    generation_id: str | None = reference("Generation.generation_id", optional=True)
+    fitness: Any = optional(JSON)
+    dataset_record_id: str | None = reference("DatasetRecord.dataset_record_id", optional=True)
+    expected_output: str | None = optional(TEXT)
+    actual_output: str | None = optional(TEXT)
+    evaluator_id: str | None = reference("Evaluator.evaluator_id", optional=True)
+    expected_output_type: Any = optional(JSON)
+    preparation: str | None = optional(TEXT)
+    feedback: str | None = optional(TEXT)
+    extras: Any = optional(JSON)
+
+    @property
+    def score(self) -> float | None:
+        """The number in `fitness`, or None where it has none. SCORE_SQL says the same in SQL."""
+        for path in _SCORE_PATHS:
+            value = self.fitness
+            for step in path.split(".")[1:]:
+                value = value.get(step) if isinstance(value, dict) else None
+            if isinstance(value, int | float) and abs(value) < 1e300:
+                return float(value)
+        return None
+
+
+SCORE_SQL = "CASE {} END".format(
+    " ".join(
+        f"WHEN json_type(fitness, '{path}') IN ('integer', 'real', 'true', 'false') "
+        f"AND abs(json_extract(fitness, '{path}') * 1.0) < 1e300 "
+        f"THEN json_extract(fitness, '{path}') * 1.0"
+        for path in _SCORE_PATHS
+    )
+)
+"""An invocation's score, or NULL. The bound keeps sums finite."""
+
+
+class NodeInvocation(Row, table=True):
+    """One attempt of one node."""
+
+    __tablename__ = "NodeInvocation"
+
+    node_invocation_id: str = key(new_id)
+    wf_version_id: str = reference(_VERSION)
+    node_id: str = column(ID)
+    node_version_id: str | None = reference("NodeVersion.node_version_id", optional=True)
+    wf_invocation_id: str | None = reference(_INVOCATION, optional=True)
+    status: str = column(STATUS, default="running")
+    start_time: datetime = defaults_to_now()
+    end_time: datetime | None = optional(TIME)
+    output: Any = optional(JSON)
+    summary: str | None = optional(TEXT)
+    error: Any = optional(JSON)
+    model: str | None = optional(TEXT)
+    usd_cost: float = column(FLOAT, default=0.0)
+    files: list[str] | None = optional(TEXT_LIST)
+    metadata_: Any = column(JSON, optional=True, name="metadata")
+    extras: Any = optional(JSON)
+    attempt_no: int = column(Integer(least=1))
+    updated_at: datetime = defaults_to_now()
+    # No foreign key: a span ends before its parent, and the parent may never be recorded.
+    parent_node_invocation_id: str | None = optional(ID)
+
+
+class Message(Row, table=True):
+    """Something said during an invocation."""
+
+    __tablename__ = "Message"
+
+    msg_id: str = key(new_id)
+    wf_invocation_id: str = reference(_INVOCATION)
+    from_node_id: str | None = optional(TEXT)
+    to_node_id: str | None = optional(TEXT)
+    origin_invocation_id: str | None = reference(_NODE_INVOCATION, optional=True)
+    target_invocation_id: str | None = reference(_NODE_INVOCATION, optional=True)
+    payload: Any = column(JSON)
+    role: str = column(ROLE)
+    seq: int = column(INTEGER)
+    created_at: datetime = defaults_to_now()
+    # How many messages had this `seq` before: it carries the order of writing to other files.
+    seq_repeat: int = column(INTEGER, default=0)

@@ -1,0 +1,61 @@
+"""An aiosqlite thread that runs whole functions. All use of its private names is here."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import aiosqlite
+
+T = TypeVar("T")
+
+
+class _Borrowed:
+    """Stands where aiosqlite keeps a connection. Ours belong to Database, which closes them
+    around a fork."""
+
+    def close(self) -> None:
+        pass
+
+
+class Worker:
+    """Runs functions in the order given, for one event loop. Its thread starts on first use."""
+
+    def __init__(self) -> None:
+        self._connection: aiosqlite.Connection | None = None
+
+    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """The function is queued before the first suspension, and a cancellation leaves it so."""
+        if self._connection is None:
+            self._connection = _start()
+        return cast(T, await self._connection._execute(function, *arguments))  # type: ignore[no-untyped-call]
+
+    def stop(self) -> "asyncio.Future[Any] | None":
+        """End the thread after what is queued. The result says when, if it had started."""
+        connection, self._connection = self._connection, None
+        return connection.stop() if connection else None
+
+    __del__ = stop
+
+
+def _start() -> aiosqlite.Connection:
+    borrowed = cast(sqlite3.Connection, _Borrowed())
+    connection = _Connection(lambda: borrowed, iter_chunk_size=1)
+    connection._connection = borrowed
+    thread, serve = connection._thread, connection._thread.run
+
+    def serve_while_the_loop_lives() -> None:
+        with suppress(RuntimeError):  # "Event loop is closed": nobody is left to tell
+            serve()
+
+    thread.run = serve_while_the_loop_lives  # type: ignore[method-assign]
+    thread.name = "lucky-sqlite"
+    thread.daemon = True  # or a store that is never closed keeps the interpreter alive
+    thread.start()
+    return connection
+
+
+class _Connection(aiosqlite.Connection):
+    def __del__(self) -> None:
+        """Worker stops the thread; a forgotten close loses nothing, and needs no warning."""

@@ -1,0 +1,166 @@
+"""One writer at a time for a file, among threads and among processes.
+
+SQLite's busy timeout polls, which starves writers and lets the WAL grow. A blocking `flock`
+queues them instead. Checkpoints run inside commits, and so under this lock too, which keeps
+our connections out of SQLite's WAL-reset race.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from lucky_schema.errors import warn
+
+PATIENCE = 5.0
+"""Seconds of waiting before a warning names the writer that is in the way."""
+
+if sys.platform == "win32":
+    import filelock
+
+    class _ProcessLock:
+        def __init__(self, path: Path) -> None:
+            self._lock = filelock.FileLock(path, thread_local=False)
+
+        def acquire(self, blocking: bool) -> bool:
+            with suppress(filelock.Timeout):
+                self._lock.acquire(blocking=blocking, poll_interval=0.002)
+            return self._lock.is_locked
+
+        def release(self) -> None:
+            self._lock.release()
+
+        def holder(self) -> str:
+            return "another process"
+
+        def close(self) -> None:
+            self._lock.release(force=True)
+
+else:
+    import fcntl
+
+    class _ProcessLock:
+        def __init__(self, path: Path) -> None:
+            self._path = path
+            self._file: FileIO | None = None
+            self._signature = b""
+
+        def acquire(self, blocking: bool) -> bool:
+            if self._file is None:
+                self._file = FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666), "r+")
+                self._signature = b"%-10d" % os.getpid()
+            descriptor = self._file.fileno()
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
+            except BlockingIOError:
+                return False
+            if os.pread(descriptor, 10, 0) != self._signature:
+                with suppress(OSError):  # a full disk is for the write itself to report
+                    os.pwrite(descriptor, self._signature, 0)
+            return True
+
+        def release(self) -> None:
+            if self._file:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+
+        def holder(self) -> str:
+            return f"process {self._path.read_text().strip() or 'unknown'}"
+
+        def close(self) -> None:
+            if self._file:
+                self._file.close()
+                self._file = None
+
+
+class WriteLock:
+    """Take `mutex` and then the side file. A database in memory has no side file."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.name = str(path or "the in-memory store")
+        self.mutex = threading.Lock()
+        self.owner: tuple[threading.Thread, object] | None = None
+        """The thread and task on whose behalf a transaction holds the lock."""
+        self._processes = _ProcessLock(Path(f"{path}-lock")) if path else None
+        self._holder: object = None
+
+    def acquire(self, ticket: object) -> None:
+        """Call it inside the `try` whose `finally` releases: Ctrl-C may come at any point."""
+        if not self.mutex.acquire(blocking=False):
+            with _watched(self.name, self._thread_in_the_way):
+                self.mutex.acquire()
+        self._holder = ticket
+        processes = self._processes
+        if processes and not processes.acquire(blocking=False):
+            with _watched(self.name, processes.holder):
+                processes.acquire(blocking=True)
+
+    def release(self, ticket: object) -> None:
+        if self._holder is ticket:
+            try:
+                if self._processes:
+                    self._processes.release()
+            finally:
+                self._holder = self.owner = None
+                self.mutex.release()
+
+    def reset(self) -> None:
+        """In a forked child: drop the parent's descriptor, which shares the parent's lock."""
+        self.mutex = threading.Lock()
+        self._holder = self.owner = None
+        if self._processes:
+            self._processes.close()
+
+    def _thread_in_the_way(self) -> str:
+        if owner := self.owner:
+            return f"a transaction in thread {owner[0].name!r} of this process ({os.getpid()})"
+        return self._processes.holder() if self._processes else "another thread"
+
+
+_locks: WeakValueDictionary[Path, WriteLock] = WeakValueDictionary()
+
+
+def lock_for(path: Path | None) -> WriteLock:
+    """Stores on one file share a lock, so one can tell that it would wait for itself."""
+    return _locks.setdefault(path, WriteLock(path)) if path else WriteLock(None)
+
+
+# A blocking flock cannot time out, so one thread watches all waits, for as long as there are any.
+_waits: dict[object, tuple[float, str, Callable[[], str]]] = {}
+_watcher: threading.Thread | None = None
+
+
+@contextmanager
+def _watched(name: str, holder: Callable[[], str]) -> Iterator[None]:
+    global _watcher
+    wait = object()
+    _waits[wait] = (time.monotonic(), name, holder)
+    try:
+        if not (_watcher and _watcher.is_alive()):
+            _watcher = threading.Thread(target=_watch, name="lucky-lock-watch", daemon=True)
+            _watcher.start()
+        yield
+    finally:
+        _waits.pop(wait, None)
+
+
+def _watch() -> None:
+    global _watcher
+    while True:
+        time.sleep(PATIENCE / 5)
+        for wait, (since, name, holder) in list(_waits.items()):
+            if time.monotonic() - since >= PATIENCE:
+                _waits.pop(wait, None)
+                warn(f"Still waiting to write to {name}: it is held by {holder()}.")
+        if not _waits:
+            _watcher = None
+            if not _waits:  # a wait that began in between has not started a watcher
+                return
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_waits.clear)
