@@ -1,0 +1,1 @@
+"""Moving rows between the file and Supabase. Private to lucky-local."""

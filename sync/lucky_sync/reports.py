@@ -1,0 +1,98 @@
+"""What sync operations return."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+MOST_LISTED = 1000
+"""A report lists at most this many rows of a kind, and counts them all."""
+
+
+@dataclass(frozen=True)
+class RowProblem:
+    table: str
+    id: str
+    reason: str
+    fields: tuple[str, ...] = ()
+
+
+@dataclass
+class PullReport:
+    added: int = 0
+    updated: int = 0
+    skipped: int = 0
+    """Rows that were left on the server, such as those that clash with an unsent local row."""
+    problems: list[RowProblem] = field(default_factory=list)
+
+    def skip(self, problem: RowProblem) -> None:
+        self.skipped += 1
+        if len(self.problems) < MOST_LISTED:
+            self.problems.append(problem)
+
+
+@dataclass
+class SyncReport:
+    """The first four count what this sync did, and the next four what is left after it."""
+
+    sent: int = 0
+    shared: int = 0
+    """Of those sent, how many the server already had from someone else."""
+    redacted: int = 0
+    nul_replaced: int = 0
+    pending: int = 0
+    set_aside: int = 0
+    waiting: int = 0
+    kept_local: int = 0
+    identity: str | None = None
+    pulled: PullReport | None = None
+
+    @property
+    def complete(self) -> bool:
+        """Whether the server has everything that is meant for it."""
+        return not (self.pending or self.set_aside or self.waiting)
+
+
+@dataclass
+class VerifyReport:
+    checked: int = 0
+    missing: int = 0
+    differing: int = 0
+    unsent: int = 0
+    behind: int = 0
+    """Teammates' rows that have changed since they were pulled. A pull brings them up to date."""
+    repaired: int = 0
+    problems: list[RowProblem] = field(default_factory=list)
+
+    @property
+    def matches(self) -> bool:
+        return self.missing + self.differing == self.repaired and not self.unsent
+
+
+@dataclass(frozen=True)
+class SyncStatus:
+    rows: int
+    tables: dict[str, int]
+    pending: int
+    set_aside: int
+    waiting: int
+    kept_local: int
+    checkpoints_unsent: int
+    """Rows that only a secret key can send. They are not counted as pending."""
+    oldest_pending: datetime | None
+    last_sync: datetime | None
+    project: str | None
+    identity: str | None
+    problem: str | None
+    """Why the last attempt stopped, if it did."""
+    daemon_running: bool
+    daemon_pid: int | None
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """A row that the server refused, and how many rows wait on it."""
+
+    table: str
+    id: str
+    reason: str
+    fields: tuple[str, ...]
+    waiting: int

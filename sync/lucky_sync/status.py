@@ -1,0 +1,95 @@
+"""Where a file stands with its server, from the file alone."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from lucky_schema.catalog import TABLES
+from lucky_schema.kinds import TIME
+from lucky_sync import privacy, state
+from lucky_sync.reports import SyncStatus
+
+_UNIX_EPOCH_AS_JULIAN_DAY = 2440587.5
+
+# A held row that has changed is in the outbox again, and is counted there.
+_HELD = """SELECT CASE
+        WHEN it.why = 'refused' THEN 'set_aside'
+        WHEN it.why = 'waiting' AND coalesce(root.why, '') NOT IN ('private', 'local')
+            THEN 'waiting'
+        ELSE 'kept_local' END, count(*)
+    FROM lucky_held AS it
+    LEFT JOIN lucky_held AS root ON root.tbl = it.root_tbl AND root.row_id = it.root_id
+    WHERE NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = it.tbl AND row_id = it.row_id)
+    GROUP BY 1"""
+
+
+class Backlog(NamedTuple):
+    pending: int
+    set_aside: int
+    waiting: int
+    kept_local: int
+    checkpoints_unsent: int
+    oldest_pending: datetime | None
+
+
+def backlog(db: Connection) -> Backlog:
+    rules, held = privacy.load(db), dict(db.execute(_HELD))
+    pending, system, private, times = 0, 0, 0, []
+    for table in TABLES.values():
+        condition = rules.private_when(table)
+        if condition != "0":
+            condition = f"""EXISTS (SELECT 1 FROM {table.quoted}
+                WHERE "{table.key}" = o.row_id AND {condition})"""
+        total, going, oldest = db.execute(
+            f"""SELECT count(*), count(time), min(time) FROM (
+                SELECT iif({condition}, NULL, queued_at) AS time
+                FROM lucky_outbox AS o WHERE tbl = ?)""",
+            (table.name,),
+        ).fetchone()
+        private += total - going
+        if table.is_system:
+            system += going
+        elif going:
+            pending += going
+            times.append((oldest - _UNIX_EPOCH_AS_JULIAN_DAY) * 86400)
+    return Backlog(
+        pending=pending,
+        set_aside=held.get("set_aside", 0),
+        waiting=held.get("waiting", 0),
+        kept_local=held.get("kept_local", 0) + private,
+        checkpoints_unsent=system,
+        oldest_pending=datetime.fromtimestamp(round(min(times), 3), UTC) if times else None,
+    )
+
+
+def sync_status(db: Connection) -> SyncStatus:
+    """What is held, pending and set aside, and how the last sync went. Needs no network."""
+    counts = {
+        name: db.execute(f"SELECT count(*) FROM {table.quoted}").fetchone()[0]
+        for name, table in TABLES.items()
+    }
+    link, last_sync = state.get(db, "link", {}), state.get(db, "last_sync")
+    pid = daemon_pid(db)
+    return SyncStatus(
+        rows=sum(counts.values()),
+        tables=counts,
+        **backlog(db)._asdict(),
+        last_sync=last_sync and TIME.decode(last_sync),
+        project=link.get("url"),
+        identity=link.get("identity"),
+        problem=state.get(db, "problem"),
+        daemon_running=pid is not None,
+        daemon_pid=pid,
+    )
+
+
+def daemon_pid(db: Connection) -> int | None:
+    """Its lock tells whether it is alive, since one that was killed leaves its note behind."""
+    pid: int | None = state.get(db, "daemon")
+    if pid is None:
+        return None
+    from lucky_sync import locks  # filelock is slow to import, and most files have no daemon
+
+    path = db.execute("PRAGMA database_list").fetchone()[2]
+    return pid if not path or locks.is_taken(Path(path), "daemon") else None

@@ -1,0 +1,130 @@
+"""Rows as they travel: to the server, back from it, and as digests."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from json.encoder import encode_basestring
+from typing import Any
+
+from pydantic_core import to_json
+
+from lucky_schema import jsonvalue
+from lucky_schema.catalog import Column, Record, Table
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import BYTES, FLOAT, TEXT, TIME, Stored, stamp
+
+TIMES = ("created_at", "updated_at")
+
+
+def encode(table: Table[Any], record: Record) -> bytes:
+    """A row as a JSON object without its nulls. Stored JSON goes in as it is, digit for digit."""
+    plain: dict[str, Any] = {}
+    spliced = []
+    json_columns = _json_columns(table)
+    for name, value in record.items():
+        if value is None:
+            continue
+        if name in json_columns:
+            spliced.append(f',"{name}":{value!s}')
+        else:
+            plain[name] = f"\\x{value.hex()}" if isinstance(value, bytes) else value
+    return b"%s%s}" % (to_json(plain, inf_nan_mode="strings")[:-1], "".join(spliced).encode())
+
+
+@cache
+def _json_columns(table: Table[Any]) -> frozenset[str]:
+    return frozenset(name for name, column in table.columns.items() if column.kind.holds_json)
+
+
+@dataclass(slots=True)
+class ServerRow:
+    table: Table[Any]
+    owner: str | None
+    revision: str | None
+    xid: int
+    nodes: list[str] | None
+    """For a version, the IDs of its NodeVersions."""
+    record: Record
+    flaw: str | None
+    """Why this file cannot hold the row. Only another writer's rows have one."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.table.name, str(self.record[self.table.key])
+
+    @property
+    def token(self) -> str | None:
+        """Its last push, looking through a mark of failure."""
+        return self.revision and self.revision.removeprefix("marked:")
+
+    @property
+    def was_edited(self) -> bool:
+        """Whether something other than a push changed it last."""
+        return ":" in (self.revision or "")
+
+    def belongs_to(self, user: str | None) -> bool:
+        return self.revision is not None and self.owner == user
+
+
+def decode(table: Table[Any], item: list[Any]) -> ServerRow:
+    owner, revision, xid, nodes, *values = item
+    record: Record = {}
+    flaw = None
+    for column, value in zip(table.columns.values(), values, strict=True):
+        try:
+            record[column.name] = None if value is None else _stored(column, value)
+        except (InvalidInput, ValueError, TypeError, OverflowError) as error:
+            record[column.name] = str(value)
+            flaw = f"Its {column.name} cannot be stored here: {error}"
+    return ServerRow(table, owner, revision, xid, nodes, record, flaw)
+
+
+def _stored(column: Column, value: Any) -> Stored:
+    kind = column.kind
+    if kind is TIME:
+        return stamp(TIME.decode(value))
+    if kind is BYTES:
+        return bytes.fromhex(value[2:])
+    if kind.holds_json:
+        if value.count("[") + value.count("{") > jsonvalue.MAX_DEPTH:
+            try:
+                jsonvalue.plain(json.loads(value), column.name)
+            except RecursionError:
+                raise ValueError("it is nested too deeply.") from None
+        return None if value == "null" and column.optional else str(value)
+    if kind is TEXT and isinstance(value, str):
+        return value
+    return kind.encode(value, column.name)[0]
+
+
+def compared_columns(table: Table[Any]) -> list[str]:
+    """A definition has the times of whoever made it first."""
+    return [name for name in table.columns if not (table.is_definition and name in TIMES)]
+
+
+def digest(table: Table[Any], record: Record, names: list[str]) -> str:
+    """The digest that `lucky_compare` gets from an equal row.
+
+    It only picks the rows to look at more closely: a number spelled otherwise changes it too.
+    """
+    columns = table.columns
+    text = ", ".join([_as_postgres_prints(columns[name], record[name]) for name in names])
+    content = f"[{text}]".encode(errors="replace")
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()[:24]
+
+
+def _as_postgres_prints(column: Column, value: Any) -> str:
+    kind = column.kind
+    if value is None:
+        return "null"
+    if kind.holds_json:
+        return jsonvalue.jsonb_text(jsonvalue.parse_exactly(value))
+    if kind is TIME:
+        return f'"{stamp(TIME.decode(value))[:-1].rstrip("0").removesuffix(".")}+00:00"'
+    if kind is FLOAT:
+        return jsonvalue.shortest(Decimal(repr(value)))
+    if kind is BYTES:
+        return f'"\\\\x{value.hex()}"'
+    return encode_basestring(value) if isinstance(value, str) else str(value)
