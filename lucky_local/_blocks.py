@@ -1,0 +1,222 @@
+"""The `invocation` and `node` blocks, which record times, links, cost and failure."""
+
+import traceback
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+)
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar, cast, overload
+
+from lucky_local._face import D
+from lucky_local._ops import Write, blocks, job_for, messages
+from lucky_schema.asyncdb import AsyncDatabase
+from lucky_schema.database import Database, Job
+from lucky_schema.errors import InvalidInput, PersistenceError
+from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation, WorkflowVersion
+
+B = TypeVar("B", bound="_Block[Any]")
+
+_LONGEST_ERROR_TEXT = 20_000
+
+current_block: "ContextVar[_Block[Any] | None]" = ContextVar("lucky_block", default=None)
+"""The innermost block that the caller is in, for integrations that attach to it."""
+
+
+class _Block(Generic[D]):
+    # Slots, so that a misspelt result is an error and not a value that is silently dropped.
+    __slots__ = ("_database", "_given", "extras", "output", "row", "usd_cost")
+    row: Any
+
+    def __init__(self, database: D, given: dict[str, Any]) -> None:
+        self._database: D = database
+        self._given = given
+        self.output: Any = None
+        self.usd_cost: float | None = None
+        self.extras: Any = None
+
+    def _enter(self) -> Write[Any]:
+        raise NotImplementedError
+
+    def _leave(self, results: dict[str, Any], error: dict[str, str] | None) -> Write[Any]:
+        raise NotImplementedError
+
+    def _results(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _links(self) -> dict[str, Any]:
+        """What a message or node that is made in this block says of it."""
+        raise NotImplementedError
+
+    @overload
+    def message(self: "_Block[Database]", role: str, payload: Any, **columns: Any) -> Message: ...
+    @overload
+    def message(
+        self: "_Block[AsyncDatabase]", role: str, payload: Any, **columns: Any
+    ) -> Coroutine[Any, Any, Message]: ...
+    def message(self, role: str, payload: Any, **columns: Any) -> Any:
+        """Save a message. Further keywords are those of `messages.save`."""
+        operation = messages.save(role=role, payload=payload, **self._links() | columns)
+        return self._database.write(job_for(operation))
+
+
+class Invocation(_Block[D]):
+    """An invocation under way. What is set on it is stored when the block ends."""
+
+    __slots__ = ("actual_output", "feedback", "fitness")
+    row: WorkflowInvocation
+
+    def __init__(self, database: D, given: dict[str, Any]) -> None:
+        super().__init__(database, given)
+        self.fitness: Any = None
+        self.actual_output: str | None = None
+        self.feedback: str | None = None
+
+    @property
+    def wf_invocation_id(self) -> str:
+        return self.row.wf_invocation_id
+
+    @overload
+    def node(
+        self: "Invocation[Database]", node_id: str, **columns: Any
+    ) -> AbstractContextManager["Node[Database]"]: ...
+    @overload
+    def node(
+        self: "Invocation[AsyncDatabase]", node_id: str, **columns: Any
+    ) -> AbstractAsyncContextManager["Node[AsyncDatabase]"]: ...
+    def node(self, node_id: str, **columns: Any) -> Any:
+        """Record one attempt of a node. Keywords are those of `create_node_invocation_start`."""
+        outer = current_block.get()
+        if isinstance(outer, Node) and outer.row.wf_invocation_id == self.wf_invocation_id:
+            columns.setdefault("parent_node_invocation_id", outer.node_invocation_id)
+        node = Node(self._database, {**columns, **self._links(), "node_id": node_id})
+        return recording(node) if isinstance(self._database, Database) else recording_async(node)
+
+    def _enter(self) -> Write[WorkflowInvocation]:
+        return blocks.enter(self._given)
+
+    def _leave(self, results: dict[str, Any], error: dict[str, str] | None) -> Write[Any]:
+        return blocks.leave(self.wf_invocation_id, results, error)
+
+    def _results(self) -> dict[str, Any]:
+        names = ("usd_cost", "fitness", "actual_output", "feedback", "extras")
+        return {"workflow_output": self.output} | {name: getattr(self, name) for name in names}
+
+    def _links(self) -> dict[str, Any]:
+        return {"wf_invocation_id": self.wf_invocation_id}
+
+
+class Node(_Block[D]):
+    """One attempt of a node. What is set on it is stored when the block ends."""
+
+    __slots__ = ("files", "metadata", "model", "summary")
+    row: NodeInvocation
+
+    def __init__(self, database: D, given: dict[str, Any]) -> None:
+        super().__init__(database, given)
+        self.summary: str | None = None
+        self.model: str | None = None
+        self.files: list[str] | None = None
+        self.metadata: Any = None
+
+    @property
+    def node_invocation_id(self) -> str:
+        return self.row.node_invocation_id
+
+    def _enter(self) -> Write[NodeInvocation]:
+        return blocks.enter_node(self._given)
+
+    def _leave(self, results: dict[str, Any], error: dict[str, str] | None) -> Write[Any]:
+        return blocks.leave_node(self.node_invocation_id, results, error)
+
+    def _results(self) -> dict[str, Any]:
+        names = ("output", "usd_cost", "summary", "model", "files", "metadata", "extras")
+        return {name: getattr(self, name) for name in names}
+
+    def _links(self) -> dict[str, Any]:
+        return {
+            "wf_invocation_id": self.row.wf_invocation_id,
+            "from_node_id": self.row.node_id,
+            "origin_invocation_id": self.node_invocation_id,
+        }
+
+
+@contextmanager
+def recording(block: B) -> Iterator[B]:
+    write = block._database.write
+    block.row = write(job_for(block._enter()))
+    outer = current_block.get()
+    current_block.set(block)
+    try:
+        yield block
+        block.row = write(job_for(block._leave(block._results(), None)))
+    except BaseException as failure:
+        with _noting_errors_on(failure):
+            block.row = write(_failure_job(block, failure))
+        raise
+    finally:
+        current_block.set(outer)
+
+
+@asynccontextmanager
+async def recording_async(block: B) -> AsyncIterator[B]:
+    write = block._database.write
+    # Cancelled here, the row stays running as after a crash, and can be entered again.
+    block.row = await write(job_for(block._enter()))
+    outer = current_block.get()
+    current_block.set(block)
+    try:
+        yield block
+        block.row = await write(job_for(block._leave(block._results(), None)))
+    except BaseException as failure:
+        with _noting_errors_on(failure):
+            block.row = await write(_failure_job(block, failure), despite_cancellation=True)
+        raise
+    finally:
+        current_block.set(outer)
+
+
+def _failure_job(block: _Block[Any], failure: BaseException) -> Job[Any]:
+    """Marks the block failed, keeping each result that can be stored: money spent still counts."""
+    error = {
+        "type": type(failure).__name__,
+        "message": "".join(traceback.format_exception_only(failure)).partition(": ")[2].strip(),
+        "traceback": "".join(traceback.format_exception(failure))[-_LONGEST_ERROR_TEXT:],
+    }
+    error["message"] = error["message"][:_LONGEST_ERROR_TEXT]
+    results = block._results()
+    while True:
+        try:
+            job = job_for(block._leave(results, error))
+            break
+        except InvalidInput as refusal:
+            del results[cast(str, refusal.field)]
+    bare = job_for(block._leave({"usd_cost": results.get("usd_cost")}, error))
+
+    def fail(db: Any) -> Any:
+        try:
+            return job(db)
+        except InvalidInput:  # together they are too large
+            return bare(db)
+
+    return fail
+
+
+@contextmanager
+def _noting_errors_on(failure: BaseException) -> Iterator[None]:
+    """The user's exception goes on, even if it cannot be recorded."""
+    try:
+        yield
+    except PersistenceError as error:
+        failure.add_note(f"lucky-local could not record this failure: {error}")
+
+
+def invocation(
+    database: D, wf_invocation_id: str, version: WorkflowVersion | str, columns: dict[str, Any]
+) -> Invocation[D]:
+    version_id = version.wf_version_id if isinstance(version, WorkflowVersion) else version
+    ids = {"wf_invocation_id": wf_invocation_id, "wf_version_id": version_id}
+    return Invocation(database, columns | ids)

@@ -1,0 +1,1 @@
+"""The methods of both stores, by the attribute that they hang on."""

@@ -1,0 +1,49 @@
+"""The methods on the store itself."""
+
+from lucky_local._domains.audits import Audits
+from lucky_local._domains.datasets import Datasets
+from lucky_local._domains.evolution import Evolution
+from lucky_local._domains.files import Files
+from lucky_local._domains.judgements import Evals, Evaluators, Feedback
+from lucky_local._domains.threads import Threads
+from lucky_local._domains.traces import Messages, Nodes
+from lucky_local._face import D, Face, read, write
+from lucky_local._ops import (
+    invocations,
+    stale,
+    workflows,
+)
+from lucky_sync import status
+
+
+class Records(Face[D]):
+    """Everything that is the same on `Store` and `AsyncStore` but for the `await`."""
+
+    def __init__(self, database: D) -> None:
+        super().__init__(database)
+        self.nodes: Nodes[D] = Nodes(database)
+        self.messages: Messages[D] = Messages(database)
+        self.evolution: Evolution[D] = Evolution(database)
+        self.datasets: Datasets[D] = Datasets(database)
+        self.evaluators: Evaluators[D] = Evaluators(database)
+        self.evals: Evals[D] = Evals(database)
+        self.feedback: Feedback[D] = Feedback(database)
+        self.audits: Audits[D] = Audits(database)
+        self.threads: Threads[D] = Threads(database)
+        self.files: Files[D] = Files(database)
+
+    ensure_workflow_exists = write(workflows.ensure_workflow_exists)
+    create_workflow_version = write(workflows.create_workflow_version)
+    update_workflow_memory = write(workflows.update_workflow_memory)
+    workflow_version_exists = read(workflows.workflow_version_exists)
+    load_workflow_version = read(workflows.load_workflow_version)
+    load_workflow_config = read(workflows.load_workflow_config)
+    load_latest_workflow_config = read(workflows.load_latest_workflow_config)
+    list_workflows = read(workflows.list_workflows)
+    list_versions = read(workflows.list_versions)
+    create_workflow_invocation = write(invocations.create_workflow_invocation)
+    update_workflow_invocation = write(invocations.update_workflow_invocation)
+    load_workflow_invocation = read(invocations.load_workflow_invocation)
+    list_invocations = read(invocations.list_invocations)
+    cleanup_stale_records = write(stale.cleanup_stale_records)
+    sync_status = read(status.sync_status)

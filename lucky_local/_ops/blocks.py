@@ -1,0 +1,88 @@
+"""What entering and leaving an `invocation` or `node` block writes."""
+
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_local._ops import Write, invocations, nodes, perform
+from lucky_local._ops.invocations import INVOCATIONS
+from lucky_local._ops.nodes import NODES
+from lucky_schema import rows
+from lucky_schema.errors import AlreadyFinished
+from lucky_schema.kinds import JSON
+from lucky_schema.tables import NodeInvocation, WorkflowInvocation
+from lucky_schema.tables.workflows import FINISHED
+
+_ABANDONED = {"type": "Abandoned", "message": "Its invocation was entered again before it ended."}
+
+
+def enter(given: dict[str, Any]) -> Write[WorkflowInvocation]:
+    """Create the invocation, or take up one that is queued or that a crash left running."""
+    draft = invocations.new_draft(given)
+    db = yield
+    invocation_id = draft.values["wf_invocation_id"]
+    stored = rows.fetch(db, INVOCATIONS, invocation_id)
+    if stored is None:
+        return invocations.create(db, draft)
+    if stored["status"] in FINISHED:
+        raise AlreadyFinished(
+            f"Invocation {invocation_id!r} has already finished ({stored['status']}). Catch "
+            "AlreadyFinished to skip it, or use a new ID to run it again.",
+            ["status"],
+        )
+    rows.recreate(db, INVOCATIONS, draft, stored)
+    fail_unfinished_nodes(db, invocation_id, _ABANDONED)
+    return perform(invocations.update_workflow_invocation(invocation_id, status="running"), db)
+
+
+def fail_unfinished_nodes(db: Connection, wf_invocation_id: str, error: dict[str, str]) -> int:
+    running = nodes.list_invocations(db, wf_invocation_id, status="running")
+    for node in running:
+        perform(leave_node(node.node_invocation_id, {}, error), db)
+    return len(running)
+
+
+def leave(
+    wf_invocation_id: str, results: dict[str, Any], error: dict[str, str] | None
+) -> Write[WorkflowInvocation]:
+    """End the invocation. It has no `error` column, so an error goes into its `extras`."""
+    draft = INVOCATIONS.draft(results)
+    db = yield
+    stored = rows.require(db, INVOCATIONS, wf_invocation_id)
+    worked_out: dict[str, Any] = {}
+    # The block may have ended it already, as rolled_back for one.
+    if stored["status"] not in FINISHED:
+        worked_out["status"] = "failed" if error else "completed"
+        if "usd_cost" not in draft.stored and not stored["usd_cost"]:
+            worked_out["usd_cost"] = nodes.total_cost(db, wf_invocation_id)
+    if error:
+        extras = JSON.decode(draft.stored.get("extras") or stored["extras"] or "{}")
+        others = extras if isinstance(extras, dict) else {"value": extras}
+        worked_out["extras"] = {
+            **others,
+            ("error" if "error" not in others else "lucky_error"): error,
+        }
+    draft.stored.update(INVOCATIONS.draft(worked_out).stored)
+    return rows.update(db, INVOCATIONS, wf_invocation_id, draft, invocations.advance)
+
+
+def enter_node(given: dict[str, Any]) -> Write[NodeInvocation]:
+    draft = nodes.new_draft(given)
+    db = yield
+    node = nodes.start(db, draft)
+    if node.status in FINISHED:
+        raise AlreadyFinished(
+            f"Node invocation {node.node_invocation_id!r} has already finished ({node.status}). "
+            "Leave out node_invocation_id to make a new attempt.",
+            ["status"],
+        )
+    return node
+
+
+def leave_node(
+    node_invocation_id: str, results: dict[str, Any], error: dict[str, str] | None
+) -> Write[NodeInvocation]:
+    draft = NODES.draft({**results, "error": error})
+    db = yield
+    if rows.require(db, NODES, node_invocation_id)["status"] not in FINISHED:
+        draft.put("status", "failed" if error else "completed")
+    return rows.update(db, NODES, node_invocation_id, draft, nodes.advance)

@@ -1,0 +1,106 @@
+"""How generations and versions scored. An invocation without a score is never a zero."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from sqlite3 import Connection
+
+from lucky_local._ops.evolution import GENERATIONS, RUNS
+from lucky_local._ops.invocations import INVOCATIONS
+from lucky_local._ops.workflows import VERSIONS
+from lucky_schema import rows
+from lucky_schema.query import OF_WORKFLOW, Query, page_bounds
+from lucky_schema.tables.workflows import SCORE_SQL
+
+
+@dataclass(frozen=True)
+class GenerationStats:
+    """`mean_score` is over invocations, and `best_score` is the best version's mean."""
+
+    generation_id: str
+    number: int
+    population: int
+    invocations: int
+    unscored: int
+    mean_score: float | None
+    best_score: float | None
+    usd_cost: float
+    best_workflow_version_id: str | None
+    start_time: datetime
+    end_time: datetime | None
+
+
+@dataclass(frozen=True)
+class VersionScore:
+    """`cases` counts the different cases among its scored invocations."""
+
+    wf_version_id: str
+    mean_score: float | None
+    cases: int
+    invocations: int
+    unscored: int
+    usd_cost: float
+
+
+# MATERIALIZED, or the fitness would be parsed again for each use of the score.
+_BY_VERSION = f"""
+    WITH scored AS MATERIALIZED (
+        SELECT wf_version_id, usd_cost, {SCORE_SQL} AS score,
+            coalesce(dataset_record_id, rowid) AS sample
+        FROM "WorkflowInvocation" WHERE {{condition}})
+    SELECT wf_version_id, avg(score) AS mean,
+        count(DISTINCT sample) FILTER (WHERE score IS NOT NULL) AS cases,
+        count(*), count(*) - count(score), total(usd_cost)
+    FROM scored GROUP BY wf_version_id
+    ORDER BY mean DESC NULLS LAST, cases DESC, wf_version_id LIMIT ? OFFSET ?"""
+
+
+def top_versions(
+    db: Connection,
+    run_id: str | None = None,
+    *,
+    generation_id: str | None = None,
+    workflow_id: str | None = None,
+    limit: int | None = 10,
+    offset: int = 0,
+) -> list[VersionScore]:
+    """The versions that ran, by mean score, best first. Those with no score come last."""
+    if run_id is not None:
+        rows.require(db, RUNS, run_id)
+    query = Query(INVOCATIONS, run_id=run_id, generation_id=generation_id)
+    if workflow_id is not None:
+        query.where(OF_WORKFLOW, VERSIONS.encode("workflow_id", workflow_id))
+    sql = _BY_VERSION.format(condition=query.condition)
+    found = db.execute(sql, (*query.parameters, *page_bounds(limit, offset)))
+    return [VersionScore(*row) for row in found]
+
+
+def generation_stats(db: Connection, run_id: str) -> list[GenerationStats]:
+    """One entry for each generation of a run, in order.
+
+    The population is the versions that were made in a generation or ran in it.
+    """
+    rows.require(db, RUNS, run_id)
+    stats = []
+    for generation in Query(GENERATIONS, run_id=run_id).rows(db, "number, rowid"):
+        generation_id = generation.generation_id
+        ran = top_versions(db, generation_id=generation_id, limit=None)
+        made = 'SELECT wf_version_id FROM "WorkflowVersion" WHERE generation_id = ?'
+        population = {row[0] for row in db.execute(made, (generation_id,))}
+        invocations, unscored = sum(v.invocations for v in ran), sum(v.unscored for v in ran)
+        total = sum((v.mean_score or 0) * (v.invocations - v.unscored) for v in ran)
+        stats.append(
+            GenerationStats(
+                generation_id=generation_id,
+                number=generation.number,
+                population=len(population | {v.wf_version_id for v in ran}),
+                invocations=invocations,
+                unscored=unscored,
+                mean_score=total / (invocations - unscored) if invocations > unscored else None,
+                best_score=ran[0].mean_score if ran else None,
+                usd_cost=sum((v.usd_cost for v in ran), 0.0),
+                best_workflow_version_id=generation.best_workflow_version_id,
+                start_time=generation.start_time,
+                end_time=generation.end_time,
+            )
+        )
+    return stats

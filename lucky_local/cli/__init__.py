@@ -1,0 +1,17 @@
+"""The `lucky` command. Its command line is public, and its Python names are not."""
+
+import sys
+
+from lucky_local.cli import output
+from lucky_local.cli.app import app
+from lucky_schema.errors import PersistenceError
+
+
+def main() -> None:
+    """Exit codes: 0 done, 1 error, 2 usage, 3 ran but rows are still unsent or differ."""
+    output.prepare_streams()
+    try:
+        app(prog_name="lucky")
+    except (PersistenceError, OSError) as error:
+        output.note(f"Error: {error}")
+        sys.exit(1)

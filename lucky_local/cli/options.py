@@ -1,0 +1,52 @@
+"""Options that commands share, and opening the store that they name."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from lucky_local._location import locate, open_database
+from lucky_local._store import Store
+from lucky_schema.kinds import now
+
+UNSETTLED = 3
+"""The exit code of a command that ran, but left rows unsent or differing."""
+
+Db = Annotated[
+    str | None,
+    typer.Option("--db", metavar="FILE", help="The store. Default: LUCKY_DB, or .lucky/lucky.db."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SPAN = re.compile(
+    r"(\d{1,6}(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)",
+    re.IGNORECASE,
+)
+
+
+def open_store(db: str | None, *, create: bool = False) -> Store:
+    """Commands that only read never create a file."""
+    return Store(open_database(locate(db), create=create))
+
+
+def duration(text: str) -> timedelta:
+    """A `parser=` for spans such as 90s, 5m, 12h and 30d."""
+    if not (match := _SPAN.fullmatch(text.strip())):
+        raise typer.BadParameter(f"{text!r} is no duration. Write it like 90s, 5m, 12h or 30d.")
+    span = timedelta(seconds=float(match[1]) * _UNITS[match[2][0].lower()])
+    if span.days > 36500:
+        raise typer.BadParameter(f"{text!r} is more than 100 years.")
+    return span
+
+
+def moment(text: str) -> datetime:
+    """A `parser=` for an ISO date or time (local, if it has no offset), or a span ago."""
+    if _SPAN.fullmatch(text.strip()):
+        return now() - duration(text)
+    try:
+        return datetime.fromisoformat(text.strip().upper()).astimezone()
+    except (ValueError, OverflowError):
+        advice = "Write it like 2026-01-31, 2026-01-31T09:30Z, or 2h for two hours ago."
+        raise typer.BadParameter(f"{text!r} is no time. {advice}") from None
