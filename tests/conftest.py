@@ -1,0 +1,100 @@
+"""Fixtures for all tests."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+import lucky_local
+from tests.faces import FACES, open_face
+from tests.laptop import Laptop
+from tests.supabase_server import SupabaseServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_surroundings(tmp_path, monkeypatch):
+    """No test sees the developer's settings, logins or files, and none reports to anyone."""
+    for name in list(os.environ):
+        if name.startswith(("SUPABASE_", "LUCKY_", "OTEL_", "LANGSMITH_", "LANGCHAIN_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=FACES)
+def store(request, tmp_path):
+    """Blocking and async, on a file and in memory. Tests call all four without `await`."""
+    with open_face(request.param, tmp_path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def file_store(tmp_path):
+    """A blocking store at `lab.db` in the working folder."""
+    with lucky_local.open(tmp_path / "lab.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def lucky():
+    """Runs the command in a process of its own, and checks its exit code."""
+
+    def run(*arguments, code=0, env=None, input=""):
+        command = [sys.executable, "-m", "lucky_local", *map(str, arguments)]
+        done = subprocess.run(
+            command, capture_output=True, text=True, input=input, env=os.environ | (env or {})
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def running_server():
+    with SupabaseServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def accounts(running_server):
+    return running_server.sign_up(), running_server.sign_up()
+
+
+@pytest.fixture
+def server(running_server):
+    """The real server, with the schema and no rows."""
+    running_server.empty()
+    return running_server
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    """Makes a Laptop: `laptop(account.settings())`."""
+    made = []
+
+    def make(environment, name=None):
+        made.append(Laptop(tmp_path / f"{name or f'laptop{len(made)}'}.db", environment))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.store.close()
+
+
+@pytest.fixture
+def mine(server, accounts, laptop):
+    """A member's laptop."""
+    return laptop(accounts[0].settings(), "mine")
+
+
+@pytest.fixture
+def theirs(server, accounts, laptop):
+    """Another member's laptop."""
+    return laptop(accounts[1].settings(), "theirs")
