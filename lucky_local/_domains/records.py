@@ -9,8 +9,13 @@ from lucky_local._domains.threads import Threads
 from lucky_local._domains.traces import Messages, Nodes
 from lucky_local._face import D, Face, read, write
 from lucky_local._ops import (
+    comparison,
+    costs,
+    differences,
     invocations,
+    lookup,
     stale,
+    traces,
     workflows,
 )
 from lucky_sync import status
@@ -45,5 +50,10 @@ class Records(Face[D]):
     update_workflow_invocation = write(invocations.update_workflow_invocation)
     load_workflow_invocation = read(invocations.load_workflow_invocation)
     list_invocations = read(invocations.list_invocations)
+    find = read(lookup.find)
+    trace = read(traces.trace)
+    cost = read(costs.cost)
+    diff = read(differences.diff)
+    compare = read(comparison.compare)
     cleanup_stale_records = write(stale.cleanup_stale_records)
     sync_status = read(status.sync_status)

@@ -3,7 +3,7 @@
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._ops import Write
+from lucky_local._ops import Write, perform
 from lucky_schema import rows
 from lucky_schema.catalog import Record, table_of
 from lucky_schema.errors import AlreadyFinished, Conflict, InvalidInput
@@ -71,6 +71,21 @@ def resume_run(run_id: str) -> Write[EvolutionRun]:
     elif stored["status"] != "running":
         raise _has_ended(stored)
     return RUNS.load(stored.values())
+
+
+def stop_run(run_id: str) -> Write[EvolutionRun]:
+    """Mark a run interrupted, so that `should_stop` tells its loop to end."""
+    db = yield
+    stored = rows.require(db, RUNS, run_id)
+    if stored["status"] not in ("running", "interrupted"):
+        message = f"Run {run_id!r} is {stored['status']!s}, so there is nothing to stop."
+        raise AlreadyFinished(message, ["status"])
+    return perform(complete_run(run_id, "interrupted"), db)
+
+
+def should_stop(db: Connection, run_id: str) -> bool:
+    """Whether the run was stopped or ended, from any process. Cheap enough for every case."""
+    return rows.require(db, RUNS, run_id)["status"] != "running"
 
 
 def load_run(db: Connection, run_id: str) -> EvolutionRun:

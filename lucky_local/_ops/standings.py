@@ -8,7 +8,9 @@ from lucky_local._ops.evolution import GENERATIONS, RUNS
 from lucky_local._ops.invocations import INVOCATIONS
 from lucky_local._ops.workflows import VERSIONS
 from lucky_schema import rows
+from lucky_schema.errors import NotFound
 from lucky_schema.query import OF_WORKFLOW, Query, page_bounds
+from lucky_schema.tables import WorkflowVersion
 from lucky_schema.tables.workflows import SCORE_SQL
 
 
@@ -60,18 +62,36 @@ def top_versions(
     *,
     generation_id: str | None = None,
     workflow_id: str | None = None,
+    wf_version_id: str | None = None,
     limit: int | None = 10,
     offset: int = 0,
 ) -> list[VersionScore]:
     """The versions that ran, by mean score, best first. Those with no score come last."""
     if run_id is not None:
         rows.require(db, RUNS, run_id)
-    query = Query(INVOCATIONS, run_id=run_id, generation_id=generation_id)
+    query = Query(
+        INVOCATIONS, run_id=run_id, generation_id=generation_id, wf_version_id=wf_version_id
+    )
     if workflow_id is not None:
         query.where(OF_WORKFLOW, VERSIONS.encode("workflow_id", workflow_id))
     sql = _BY_VERSION.format(condition=query.condition)
     found = db.execute(sql, (*query.parameters, *page_bounds(limit, offset)))
     return [VersionScore(*row) for row in found]
+
+
+def best_version(db: Connection, run_id: str) -> WorkflowVersion:
+    """The first of the run's top versions. Without scores, the last best that it named."""
+    rows.require(db, RUNS, run_id)
+    top = top_versions(db, run_id, limit=1)
+    if top and top[0].mean_score is not None:
+        return rows.load(db, VERSIONS, top[0].wf_version_id)
+    named = Query(GENERATIONS, run_id=run_id).where("best_workflow_version_id IS NOT NULL")
+    if generation := named.first(db, "number DESC"):
+        return rows.load(db, VERSIONS, generation.best_workflow_version_id)
+    raise NotFound(
+        f"Run {run_id!r} has no best version yet: none of its invocations has a score, and no "
+        "generation names one. Record a fitness, or give complete_generation() the best."
+    )
 
 
 def generation_stats(db: Connection, run_id: str) -> list[GenerationStats]:
