@@ -81,4 +81,4 @@ def list_versions(
 ) -> list[DatasetVersion]:
     """Newest first."""
     query = Query(DATASET_VERSIONS, dataset_id=dataset_id)
-    return query.rows(db, "created_at DESC, rowid DESC", limit, offset)
+    return query.rows(db, "created_at DESC, dataset_version_id DESC", limit, offset)

@@ -1,0 +1,1 @@
+"""Reading people's files, and writing and reading exports. Everything here streams."""

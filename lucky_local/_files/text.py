@@ -1,0 +1,84 @@
+"""A file as text, with errors that name the line."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
+from pathlib import Path
+
+from lucky_schema.errors import InvalidInput, NotFound, StorageError
+
+FilePath = str | os.PathLike[str]
+
+MAX_ENTRY = 32 * 1024 * 1024
+"""Characters in one line of a table, or in one JSON value that is read whole."""
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class Text:
+    """Line ends come out as "\\n", inside cells too, so that Windows and Linux read alike."""
+
+    def __init__(self, path: Path, stream: TextIOWrapper, advice: str) -> None:
+        self.path = path
+        self.line = 1
+        """The line that the next character is on."""
+        self._stream = stream
+        self._advice = advice
+        self._ahead = ""
+
+    def fault(self, line: int, cause: str) -> InvalidInput:
+        return InvalidInput(f"{self.path}, line {line}: {cause}", "path")
+
+    def first_character(self) -> str:
+        """The first that is not white space, or "" in an empty file. It stays unread."""
+        while not self._ahead and (character := self.read(1)):
+            self._ahead = character.strip()
+        return self._ahead
+
+    def read(self, size: int, *, to_line_end: bool = False) -> str:
+        try:
+            text = self._stream.readline(size) if to_line_end else self._stream.read(size)
+        except UnicodeError:
+            raise self._undecodable(self.line) from None
+        if not text.isascii() and (stray := _UNDECODED.search(text)):
+            raise self._undecodable(self.line + text.count("\n", 0, stray.start()))
+        self.line += text.count("\n")
+        text, self._ahead = self._ahead + text, ""
+        return text
+
+    def lines(self, longest: int = MAX_ENTRY) -> Iterator[str]:
+        while line := self.read(longest + 1, to_line_end=True):
+            if len(line) > longest and not line.endswith("\n"):
+                raise self.fault(self.line, f"it is longer than the limit of {longest >> 20} MiB.")
+            yield line
+
+    def _undecodable(self, line: int) -> InvalidInput:
+        name = self._stream.encoding.upper().removesuffix("-SIG")
+        return self.fault(line, f"it is not {name} text. {self._advice}")
+
+
+@contextmanager
+def open_text(
+    file: FilePath, encoding: str | None = None, advice: str = "Save the file as UTF-8."
+) -> Iterator[Text]:
+    """`advice` is what to tell someone whose file cannot be decoded."""
+    path = Path(file)
+    try:
+        raw = path.open("rb")
+    except FileNotFoundError:
+        raise NotFound(f"There is no file at {path}.") from None
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    with raw:
+        try:
+            stream = TextIOWrapper(
+                raw, encoding or json.detect_encoding(raw.peek(4)[:4]), "surrogateescape"
+            )
+        except LookupError:
+            message = f"encoding {encoding!r} is unknown. Name one such as cp1252 or utf-16."
+            raise InvalidInput(message, "encoding") from None
+        with stream:
+            yield Text(path, stream, advice)
