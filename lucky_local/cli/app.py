@@ -8,7 +8,28 @@ import typer
 from lucky_local.cli import output
 
 # In the order of `lucky --help`.
-_MODULES = ("status",)
+_MODULES = (
+    "demo",
+    "ui",
+    "browse",
+    "runs",
+    "compare",
+    "datasets",
+    "audits",
+    "threads",
+    "traces",
+    "files",
+    "status",
+    "sync",
+    "pull",
+    "verify",
+    "conflicts",
+    "privacy",
+    "account",
+    "remote",
+    "doctor",
+    "care",
+)
 
 app = typer.Typer(
     help="Record agent workflows in one SQLite file, and sync them to your team's Supabase.",

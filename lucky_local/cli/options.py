@@ -50,3 +50,10 @@ def moment(text: str) -> datetime:
     except (ValueError, OverflowError):
         advice = "Write it like 2026-01-31, 2026-01-31T09:30Z, or 2h for two hours ago."
         raise typer.BadParameter(f"{text!r} is no time. {advice}") from None
+
+
+def hand_down(context: typer.Context, **options: object) -> bool:
+    """In a group that also runs bare: whether a subcommand follows, which gets these options."""
+    if name := context.invoked_subcommand:
+        context.default_map = {name: {key: value for key, value in options.items() if value}}
+    return name is not None

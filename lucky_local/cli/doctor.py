@@ -1,0 +1,28 @@
+"""`lucky doctor`."""
+
+import asyncio
+
+import typer
+
+from lucky_local._location import locate
+from lucky_local.cli import output
+from lucky_local.cli.options import Db, Json
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor(db: Db = None, as_json: Json = False) -> None:
+    """Check the file, the settings and the server, and say how to mend each finding."""
+    from lucky_sync.doctor import examine
+
+    findings = asyncio.run(examine(locate(db)))
+    if as_json:
+        output.as_json(findings)
+    else:
+        for finding in findings:
+            output.say(f"{finding.level:<8} {finding.check:<11} {finding.message}")
+            if finding.fix:
+                output.say(f"{'':<20} Fix: {finding.fix}")
+    if any(finding.level == "problem" for finding in findings):
+        raise typer.Exit(1)

@@ -1,0 +1,106 @@
+"""`lucky remote`: an admin's commands for the team's project."""
+
+import asyncio
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lucky_local.cli import output
+from lucky_local.cli.options import Db, Json
+
+if TYPE_CHECKING:
+    from lucky_sync.setup import Exposure
+
+app = typer.Typer()
+group = typer.Typer(help="Set up the team's project, and manage its members.", no_args_is_help=True)
+app.add_typer(group, name="remote")
+
+Email = Annotated[str, typer.Argument(metavar="EMAIL")]
+_WHO = {"anon": "anyone with the publishable key", "authenticated": "anyone signed in"}
+
+
+@group.command()
+def sql(db: Db = None) -> None:
+    """Print the whole server schema, for the SQL editor of a project that has none of it."""
+    from lucky_sync import setup
+
+    sys.stdout.buffer.write(f"{setup.whole_schema()}\n".encode())
+
+
+@group.command()
+def setup(
+    database_url: Annotated[
+        str,
+        typer.Option(
+            metavar="URL",
+            envvar="LUCKY_DATABASE_URL",
+            help="The project's Postgres connection string.",
+        ),
+    ],
+    private_messages: Annotated[
+        bool | None,
+        typer.Option(
+            "--private-messages/--shared-messages",
+            help="Whether only its owner may read a message. Default: as it is; at first, shared.",
+            show_default=False,
+        ),
+    ] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Apply the migrations that the project lacks. Safe to repeat."""
+    from lucky_sync.setup import set_up
+
+    report = set_up(database_url, private_messages=private_messages)
+    if as_json:
+        output.as_json(report)
+        return
+    applied = output.count(len(report.applied), "migration")
+    output.say(f"Applied {applied}." if report.applied else "The schema is up to date.")
+    readers = "its owner alone" if report.private_messages else "every member"
+    output.say(f"A message can be read by {readers}.")
+    if report.adopted:
+        output.say("This project already ran Lucky. Its rows, grants and policies are kept.")
+        _tell_of_exposures(report.exposures)
+    if report.applied:
+        output.say("Next: `lucky login --sign-up`, and then `lucky remote add-member EMAIL`.")
+
+
+def _tell_of_exposures(exposures: list["Exposure"]) -> None:
+    if not exposures:
+        output.say("Those grants give nothing to people who are not members.")
+        return
+    output.say("They also apply to the rows that you sync. Without being a member:")
+    output.table(
+        ("WHO", "MAY", "TABLE", "ROWS"),
+        [
+            (
+                f"{e.role} ({_WHO[e.role]})",
+                ", ".join(e.commands),
+                e.table,
+                "as its own policies allow" if e.under_policies else "all",
+            )
+            for e in exposures
+        ],
+    )
+
+
+@group.command("add-member")
+def add_member(email: Email, db: Db = None) -> None:
+    """Let an account read and sync. Needs the secret key."""
+    changed = _set_member(email, True)
+    output.say(f"{email} is {'now' if changed else 'already'} a member.")
+
+
+@group.command("remove-member")
+def remove_member(email: Email, db: Db = None) -> None:
+    """Take an account's access away. Its rows stay. Needs the secret key."""
+    changed = _set_member(email, False)
+    output.say(f"{email} {'is no longer' if changed else 'was not'} a member.")
+
+
+def _set_member(email: str, is_member: bool) -> bool:
+    from lucky_sync import members, settings
+
+    return asyncio.run(members.set_member(settings.load(), email, is_member))

@@ -1,0 +1,42 @@
+"""`lucky verify`."""
+
+from typing import Annotated
+
+import typer
+
+from lucky_local.cli import online, output
+from lucky_local.cli.options import UNSETTLED, Db, Json
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(
+    db: Db = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Send again your rows that are missing or altered.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Check that the server has what this file has."""
+    from lucky_sync import rounds
+
+    report = online.run(
+        db, lambda database, bar: rounds.verify(database, repair=repair, progress=bar)
+    )
+    wrong = report.missing + report.differing
+    if as_json:
+        output.as_json(report)
+    else:
+        verdict = f"{report.missing:,} missing, {report.differing:,} differing"
+        output.say(f"Checked {output.count(report.checked, 'row')}: {verdict}.")
+        if wrong:
+            online.list_problems(report.problems, wrong)
+            advice = "`lucky verify --repair` sends yours again."
+            output.say(f"Repaired {report.repaired:,}." if repair else advice)
+        if report.unsent:
+            output.say(f"Not sent yet, and so not checked: {report.unsent:,}. See `lucky status`.")
+        if report.behind:
+            output.say(f"Changed by teammates since: {report.behind:,}. `lucky pull` updates them.")
+    if not report.matches:
+        raise typer.Exit(UNSETTLED)
