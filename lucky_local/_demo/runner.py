@@ -1,0 +1,108 @@
+"""Running a DSL on one case, and recording what happens."""
+
+import math
+from contextlib import suppress
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from lucky_local import DatasetRecord, Store, WorkflowVersion, new_id
+from lucky_local._demo import rules
+
+if TYPE_CHECKING:
+    from lucky_local._blocks import Invocation, Node
+    from lucky_schema.database import Database
+
+MADE_UP = "No model was called: costs, tokens and timeouts are made up."
+_TIMEOUT_CHANCE = 0.04
+_ATTEMPTS = 3
+
+
+def run_case(
+    store: Store, version: WorkflowVersion, case: DatasetRecord, luck: Random, **columns: str
+) -> tuple[float, float]:
+    """Record one invocation, in one commit. Returns its score and cost."""
+    invocation = store.invocation(
+        new_id("wfi"),
+        version,
+        workflow_input=case.workflow_input,
+        dataset_record_id=case.dataset_record_id,
+        expected_output=str(case.ground_truth),
+        extras={"note": MADE_UP},
+        **columns,
+    )
+    # A workflow that cannot answer is recorded as failed, and the search goes on.
+    with store.transaction(), suppress(Unanswerable), invocation as run:
+        run.fitness = {"score": 0}
+        answer = _follow_hand_offs(run, version.dsl, case.workflow_input, luck)
+        run.output = run.actual_output = answer
+        if math.isclose(float(answer), case.ground_truth):
+            run.fitness = {"score": 1}
+        else:
+            run.feedback = f"Expected {case.ground_truth}, and got {answer}."
+    return run.fitness["score"], run.row.usd_cost
+
+
+class Unanswerable(Exception):
+    """The text that reached the solver has no value."""
+
+
+def _follow_hand_offs(
+    run: "Invocation[Database]", dsl: dict[str, Any], text: str, luck: Random
+) -> str:
+    nodes = {node["nodeId"]: node for node in dsl["nodes"]}
+    node_id = dsl["entryNodeId"]
+    run.message("user", {"text": text}, to_node_id=node_id)
+    while node_id != "end":
+        text = _with_retries(run, nodes[node_id], text, luck)
+        (node_id,) = nodes[node_id]["handOffs"]
+    return text
+
+
+def _with_retries(
+    run: "Invocation[Database]", spec: dict[str, Any], text: str, luck: Random
+) -> str:
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(TimeoutError):
+            return _attempt(run, spec, text, times_out=luck.random() < _TIMEOUT_CHANCE)
+    return _attempt(run, spec, text, times_out=False)
+
+
+def _attempt(run: "Invocation[Database]", spec: dict[str, Any], text: str, times_out: bool) -> str:
+    read = " ".join(text.split()[: rules.MODELS[spec["modelName"]].words_read])
+    with run.node(spec["nodeId"], model=spec["modelName"]) as node:
+        _charge(node, spec, read, "")
+        if times_out:
+            raise TimeoutError("The model did not answer in time (made up).")
+        node.output = answer = _work(run, spec, read)
+        _charge(node, spec, read, answer)
+        (following,) = spec["handOffs"]
+        if following == "end":
+            node.message("assistant", {"text": answer})
+        else:
+            node.message("sequential", {"text": answer}, to_node_id=following)
+    return answer
+
+
+def _charge(node: "Node[Database]", spec: dict[str, Any], read: str, written: str) -> None:
+    """Four characters count as a token."""
+    given = math.ceil((len(spec["systemPrompt"]) + len(read)) / 4)
+    made = math.ceil(len(written) / 4)
+    node.metadata = {"usage": {"input_tokens": given, "output_tokens": made}, "note": MADE_UP}
+    node.usd_cost = (given + 4 * made) * rules.MODELS[spec["modelName"]].usd_per_token
+
+
+def _work(run: "Invocation[Database]", spec: dict[str, Any], text: str) -> str:
+    if spec["nodeId"] in rules.RULES:
+        return rules.follow(spec["nodeId"], spec["systemPrompt"], text)
+    if spec["nodeId"] == "checker":
+        return f"{round(float(text), 2):.10g}"
+    try:
+        tokens = rules.expression(text)
+        if "calculator" not in spec["codeTools"]:
+            return f"{rules.calculate(tokens, with_precedence=False):.10g}"
+        with run.node("calculator") as tool:
+            tool.output = value = f"{rules.calculate(tokens, with_precedence=True):.10g}"
+            tool.message("tool", {"text": f"{' '.join(tokens)} = {value}"}, to_node_id="solver")
+        return value
+    except (ValueError, ZeroDivisionError) as error:
+        raise Unanswerable(str(error)) from None

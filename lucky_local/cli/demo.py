@@ -1,0 +1,126 @@
+"""`lucky demo`."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lucky_local import Store
+from lucky_local._location import default_file, named_file
+from lucky_local.cli import output
+from lucky_local.cli.options import UNSETTLED, Json, open_store
+from lucky_local.cli.words import Dollars, short
+
+app = typer.Typer()
+
+_LONGEST_PAUSE = 60
+
+
+def _pause(seconds: float) -> float:
+    if not 0 <= seconds <= _LONGEST_PAUSE:
+        raise typer.BadParameter(f"It must be 0 to {_LONGEST_PAUSE} seconds.")
+    return seconds
+
+
+@app.command()
+def demo(
+    generations: Annotated[int, typer.Option(min=1, max=50, help="How many to run.")] = 6,
+    seed: Annotated[int, typer.Option(help="Another seed gives another search.")] = 8,
+    pause: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", callback=_pause, help="Wait after each case, to watch or stop it."
+        ),
+    ] = 0,
+    sync: Annotated[bool, typer.Option("--sync", help="Push the file to Supabase after.")] = False,
+    db: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The store. Default: LUCKY_DB, or .lucky/demo.db."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run and record a small evolution. It needs no LLM or network."""
+    from lucky_local._demo.runner import MADE_UP
+    from lucky_local._demo.search import Search
+
+    tell = output.note if as_json else output.say
+    if db is None:
+        db = named_file() or os.path.relpath(default_file("demo.db"))
+    with open_store(db, create=True) as store:
+        search = Search(store, generations=generations, seed=seed, pause=pause)
+        run_id = search.run_id
+        tell(f"Evolving a workflow that answers arithmetic questions. {MADE_UP}")
+        output.note(f"Recording {run_id} in {db}")
+        search.run(lambda: tell(_latest_generation(store, run_id)))
+        summary = _summary(store, run_id)
+        tell(_outcome(summary))
+        report = store.sync() if sync else None
+        path = store._database.path
+    if as_json:
+        output.as_json({"db": str(path or db), **summary, "sync": report})
+    else:
+        if report:
+            left = "" if report.complete else " Some are still unsent: see `lucky status`."
+            output.say(f"Sent {output.count(report.sent, 'row')} to Supabase.{left}")
+        if path:
+            _suggest(summary, Path(db).expanduser(), has_synced=sync)
+    if report and not report.complete:
+        raise typer.Exit(UNSETTLED)
+
+
+def _latest_generation(store: Store, run_id: str) -> str:
+    stats = store.evolution.generation_stats(run_id)[-1]
+    best = stats.best_score or 0
+    scores = f"mean {stats.mean_score:4.0%}  best {best:4.0%}"
+    return f"  Generation {stats.number:<2}  {scores}  {'#' * round(best * 24)}"
+
+
+def _summary(store: Store, run_id: str) -> dict[str, Any]:
+    stats = store.evolution.generation_stats(run_id)
+    ended = [generation for generation in stats if generation.end_time]
+    best = store.evolution.best_version(run_id).wf_version_id if ended else None
+    found = store.list_invocations(wf_version_id=best, limit=50) if best else []
+    retried = (
+        each
+        for each in found
+        if store.nodes.list_invocations(each.wf_invocation_id, status="failed")
+    )
+    example = next(retried, found[0] if found else None)
+    return {
+        "run_id": run_id,
+        "status": store.evolution.load_run(run_id).status,
+        "generations": len(ended),
+        "invocations": sum(generation.invocations for generation in stats),
+        "usd_cost": sum(generation.usd_cost for generation in stats),
+        "first_version_id": ended[0].best_workflow_version_id if ended else None,
+        "best_version_id": best,
+        "example_invocation_id": example.wf_invocation_id if example else None,
+    }
+
+
+def _outcome(summary: dict[str, Any]) -> str:
+    return (
+        f"{'Finished' if summary['status'] == 'completed' else 'Stopped'} after "
+        f"{output.count(summary['generations'], 'generation')}, "
+        f"{output.count(summary['invocations'], 'invocation')} "
+        f"and a made-up {Dollars(summary['usd_cost'])}."
+    )
+
+
+def _suggest(summary: dict[str, Any], path: Path, has_synced: bool) -> None:
+    steps = [("See it in a browser", "ui"), ("The generations", f"runs {summary['run_id']}")]
+    if summary["best_version_id"]:
+        first, best = short(summary["first_version_id"]), short(summary["best_version_id"])
+        steps.append(("One invocation", f"show {summary['example_invocation_id']}"))
+        steps.append(("The winner's ancestors", f"lineage {best}"))
+        if first != best:
+            steps.append(("What it changed", f"diff {first} {best}"))
+            steps.append(("Is the gain real?", f"compare {first} {best}"))
+    steps.append(("Where the money went", "cost --by node"))
+    if not has_synced:
+        steps.append(("What a sync would send", "status"))
+    name = f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
+    output.say("\nTry next:")
+    output.facts((f"  {label}", f"lucky {command} --db {name}") for label, command in steps)
