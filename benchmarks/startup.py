@@ -1,0 +1,26 @@
+"""How long it takes to get going."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import Comparison, alternate, scratch, seconds
+from benchmarks.workload import filled_file
+
+
+def _milliseconds(*command):
+    return lambda: 1000 * seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+
+
+def measure(quick):
+    with scratch() as folder:
+        status = (Path(sys.executable).with_name("lucky"), "status", "--db")
+        base, library, command = alternate(
+            3 if quick else 15,
+            _milliseconds(sys.executable, "-c", "import sqlmodel"),
+            _milliseconds(sys.executable, "-c", "import lucky_local"),
+            _milliseconds(*status, filled_file(folder, 10_000)),
+        )
+    against = "`import sqlmodel`"
+    yield Comparison("`import lucky_local`", against, "ms", library, base, at_most=1.4)
+    yield Comparison("`lucky status` on 10,000 rows", against, "ms", command, base, at_most=1.8)
