@@ -42,7 +42,7 @@ def find(db: Connection, id_or_prefix: str, *, table: str | None = None) -> Foun
     if len(matches) > 1:
         named = ", ".join(f"{each.name} {its_id!r}" for each, its_id in matches[:_MOST_NAMED])
         more = " and more" if len(matches) > _MOST_NAMED else ""
-        advice = "Name the table" if key == prefix else "Give more of the ID"
+        advice = "Name one with table= or --table" if key == prefix else "Give more of the ID"
         raise InvalidInput(f"{prefix!r} matches {named}{more}. {advice}.", "id_or_prefix")
     return Found(found_in.name, key, rows.load(db, found_in, key))
 

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from lucky_local.cli import output
+
 _DERIVED_VERSION = re.compile(r"(wf_ver_[0-9a-f]{8})-[0-9a-f]{4}-8[0-9a-f-]{21}")
 
 
@@ -35,9 +37,32 @@ def took(seconds: float | None) -> Seconds | None:
     return None if seconds is None else Seconds(seconds)
 
 
-def text_of(value: Any) -> str:
+def text_of(value: Any, indent: int | None = None) -> str:
     """Text as it is, also where it is all that an object holds. Anything else as JSON."""
     if isinstance(value, dict) and list(value) in (["text"], ["content"]):
         (only,) = value.values()
         value = only if isinstance(only, str) else value
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def preview(value: Any, width: int = 60) -> str | None:
+    """The start of a value, on one line."""
+    if value is None:
+        return None
+    return output.clip(" ".join(text_of(value).split(maxsplit=width)[:width]), width)
+
+
+def lines_of(value: Any, in_full: bool) -> list[str]:
+    """A recorded value as lines, for the caller to indent so that none passes for one of ours."""
+    if in_full:
+        return text_of(value, indent=2).replace("\r\n", "\n").split("\n")
+    return [preview(value, 100) or ""]
+
+
+def error_text(error: Any, in_full: bool) -> Any:
+    """What a block recorded of an exception, as Python would print it. Other errors stay."""
+    if not (isinstance(error, dict) and {"type", "message"} <= error.keys()):
+        return error
+    if in_full and isinstance(error.get("traceback"), str):
+        return error["traceback"].rstrip()
+    return f"{error['type']}: {error['message']}".removesuffix(": ")

@@ -1,0 +1,68 @@
+"""What the commands that browse share: IDs by prefix, and pages."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, TypeVar, overload
+
+import typer
+
+from lucky_local import Store, WorkflowVersion
+from lucky_local._ops.standings import VersionScore
+from lucky_local.cli import output
+from lucky_local.cli.words import Dollars
+
+T = TypeVar("T")
+
+PAGE = 20
+_MOST = 1_000_000_000
+
+Limit = Annotated[
+    int, typer.Option("--limit", min=1, max=_MOST, metavar="N", help="Show at most this many.")
+]
+Offset = Annotated[
+    int, typer.Option("--offset", min=0, max=_MOST, metavar="N", help="Skip this many first.")
+]
+OfWorkflow = Annotated[str | None, typer.Option(metavar="ID", help="Only of this workflow.")]
+OfRun = Annotated[str | None, typer.Option(metavar="ID", help="Only of this evolution run.")]
+
+
+@overload
+def whole_id(store: Store, table: str, prefix: str) -> str: ...
+@overload
+def whole_id(store: Store, table: str, prefix: None) -> None: ...
+def whole_id(store: Store, table: str, prefix: str | None) -> str | None:
+    return None if prefix is None else store.find(prefix, table=table).id
+
+
+def page(fetch: Callable[..., list[T]], limit: int, offset: int) -> tuple[list[T], int | None]:
+    """One page, and the offset of the next if there is one. Nothing is counted."""
+    found = fetch(limit=limit + 1, offset=offset)
+    return found[:limit], offset + limit if len(found) > limit else None
+
+
+def tell_of_more(next_offset: int | None) -> None:
+    if next_offset is not None:
+        output.note(f"There are more. Use --offset {next_offset}, or a higher --limit.")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> None:
+    if lines := list(rows):
+        output.table(headers, lines)
+    else:
+        output.say(if_empty)
+
+
+def score_of(store: Store, version: WorkflowVersion) -> VersionScore:
+    """Over all of a version's invocations, of which it may have none."""
+    found = store.evolution.top_versions(wf_version_id=version.wf_version_id)
+    return found[0] if found else VersionScore(version.wf_version_id, None, 0, 0, 0, 0.0)
+
+
+def ranking(scores: list[VersionScore]) -> None:
+    table(
+        ("VERSION", "MEAN SCORE", "CASES", "INVOCATIONS", "UNSCORED", "COST"),
+        (
+            (s.wf_version_id, s.mean_score, s.cases, s.invocations, s.unscored, Dollars(s.usd_cost))
+            for s in scores
+        ),
+        "No version has run.",
+    )

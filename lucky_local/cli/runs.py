@@ -1,0 +1,181 @@
+"""`lucky runs` and `lucky lineage`."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import typer
+from typer.core import TyperGroup
+
+from lucky_local import EvolutionRun, Store
+from lucky_local._ops.standings import GenerationStats, VersionScore
+from lucky_local.cli import listing, output
+from lucky_local.cli.listing import PAGE, Limit, Offset, whole_id
+from lucky_local.cli.options import Db, Json, hand_down, open_store
+from lucky_local.cli.words import Dollars, preview, short
+
+_TOP = 10
+
+
+class _RunOrCommand(TyperGroup):
+    """Lets `lucky runs RUN` stand for `lucky runs show RUN`."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        return super().resolve_command(ctx, args if args[0] in self.commands else ["show", *args])
+
+
+app = typer.Typer()
+run_group = typer.Typer(cls=_RunOrCommand, subcommand_metavar="[RUN | COMMAND RUN]")
+app.add_typer(run_group, name="runs")
+
+Run = Annotated[str, typer.Argument(metavar="RUN", help="Its ID, or a unique prefix.")]
+
+
+@run_group.callback(invoke_without_command=True)
+def runs(
+    context: typer.Context,
+    status: Annotated[
+        Literal["running", "completed", "interrupted", "failed"] | None,
+        typer.Option(help="Only with this status."),
+    ] = None,
+    limit: Limit = PAGE,
+    offset: Offset = 0,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List evolution runs, newest first, or show or stop one."""
+    if hand_down(context, db=db, as_json=as_json):
+        return
+    with open_store(db) as store:
+        evolution = store.evolution
+        found, more = listing.page(partial(evolution.list_runs, status=status), limit, offset)
+        last = {run.run_id: evolution.get_last_completed_generation(run.run_id) for run in found}
+    numbers = {run_id: generation and generation.number for run_id, generation in last.items()}
+    if as_json:
+        output.as_json([vars(run) | {"last_generation": numbers[run.run_id]} for run in found])
+    else:
+        listing.table(
+            ("RUN", "STATUS", "STARTED", "LAST GENERATION", "GOAL"),
+            (
+                (r.run_id, r.status, r.start_time, numbers[r.run_id], preview(r.goal_text))
+                for r in found
+            ),
+            "No runs match." if status else "No runs. `lucky demo` records one.",
+        )
+    listing.tell_of_more(more)
+
+
+@run_group.command()
+def show(
+    run: Run,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many versions to rank.")] = _TOP,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Show a run's generations and top versions. The word `show` may be left out."""
+    with open_store(db) as store:
+        row = store.find(run, table="EvolutionRun").row
+        details = standings(store, row.run_id, top)
+    if as_json:
+        output.as_json({"run": row, **details})
+    else:
+        print_run(row, **details)
+
+
+def standings(store: Store, run_id: str, top: int = _TOP) -> dict[str, Any]:
+    return {
+        "generations": store.evolution.generation_stats(run_id),
+        "top_versions": store.evolution.top_versions(run_id, limit=top),
+    }
+
+
+def print_run(
+    run: EvolutionRun, generations: list[GenerationStats], top_versions: list[VersionScore]
+) -> None:
+    output.say(f"Run {run.run_id}")
+    facts = {
+        "Goal": preview(run.goal_text, 200),
+        "Type": run.evolution_type,
+        "Status": run.status,
+        "Started": run.start_time,
+        "Ended": run.end_time,
+        "Cost": Dollars(sum(generation.usd_cost for generation in generations)),
+        "Notes": preview(run.notes, 200),
+    }
+    output.facts((label, value) for label, value in facts.items() if value is not None)
+    output.say()
+    listing.table(
+        (
+            *("GENERATION", "POPULATION", "INVOCATIONS", "UNSCORED"),
+            *("MEAN", "BEST", "COST", "BEST VERSION"),
+        ),
+        (
+            (
+                *(g.number, g.population, g.invocations, g.unscored, g.mean_score, g.best_score),
+                Dollars(g.usd_cost),
+                short(g.best_workflow_version_id or ("-" if g.end_time else "(not ended)")),
+            )
+            for g in generations
+        ),
+        "It has no generations.",
+    )
+    output.say()
+    listing.ranking(top_versions)
+
+
+@run_group.command()
+def best(run: Run, db: Db = None, as_json: Json = False) -> None:
+    """Print the DSL of a run's best version. It is JSON with or without --json."""
+    with open_store(db) as store:
+        run_id = whole_id(store, "EvolutionRun", run)
+        version = store.evolution.best_version(run_id)
+        scores = store.evolution.top_versions(run_id, wf_version_id=version.wf_version_id)
+    if scores and scores[0].cases:
+        mean, cases = output.cell(scores[0].mean_score), output.count(scores[0].cases, "case")
+        output.note(f"{version.wf_version_id} has a mean score of {mean} on {cases}.")
+    else:
+        output.note(f"{version.wf_version_id} was named the best. No invocation has a score.")
+    output.as_json(version.dsl)
+
+
+@run_group.command()
+def stop(run: Run, db: Db = None, as_json: Json = False) -> None:
+    """Mark a run interrupted, which tells its loop to end."""
+    with open_store(db) as store:
+        stopped = store.evolution.stop_run(whole_id(store, "EvolutionRun", run))
+    if as_json:
+        output.as_json(stopped)
+    else:
+        output.say(
+            f"Run {stopped.run_id} is interrupted. Its loop ends when it next calls "
+            "store.evolution.should_stop()."
+        )
+
+
+@app.command()
+def lineage(
+    version: Annotated[str, typer.Argument(metavar="VERSION", help="Its ID, or a unique prefix.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List a version and its ancestors through both parents, nearest first."""
+    with open_store(db) as store:
+        ancestors = store.evolution.lineage(whole_id(store, "WorkflowVersion", version))
+        line = [(each, listing.score_of(store, each)) for each in ancestors]
+    if as_json:
+        output.as_json(
+            [
+                vars(v) | {"parent_ids": v.parent_ids, "mean_score": s.mean_score, "cases": s.cases}
+                for v, s in line
+            ]
+        )
+        return
+    output.table(
+        ("VERSION", "OPERATION", "MEAN SCORE", "CASES", "PARENTS", "MESSAGE"),
+        (
+            (
+                *(short(v.wf_version_id), v.operation, score.mean_score, score.cases),
+                *(" + ".join(map(short, v.parent_ids)) or None, preview(v.commit_message)),
+            )
+            for v, score in line
+        ),
+    )

@@ -1,0 +1,127 @@
+"""`lucky show`."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from lucky_local import Store, WorkflowVersion
+from lucky_local._ops.traces import Trace
+from lucky_local.cli import listing, output, runs
+from lucky_local.cli.options import Db, Json, open_store
+from lucky_local.cli.tree import print_tree
+from lucky_local.cli.words import Dollars, error_text, lines_of, preview, took
+
+
+def show(
+    id_or_prefix: Annotated[str, typer.Argument(metavar="ID", help="Any ID, or a unique prefix.")],
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Look only here, e.g. WorkflowVersion.")
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long text.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Show any row. An invocation appears as a tree of nodes and messages."""
+    with open_store(db) as store:
+        found = store.find(id_or_prefix, table=table)
+        details = _details(store, found.table, found.row)
+    if as_json:
+        output.as_json(vars(found) | details)
+    elif found.table == "WorkflowInvocation":
+        _print_invocation(details["trace"], full)
+    elif found.table == "EvolutionRun":
+        runs.print_run(found.row, **details)
+    elif found.table == "WorkflowVersion":
+        _print_version(found.row, details, full)
+    else:
+        output.say(found.table)
+        _print_fields(((name.rstrip("_"), value) for name, value in vars(found.row).items()), full)
+
+
+def _details(store: Store, table: str, row: Any) -> dict[str, Any]:
+    if table == "WorkflowInvocation":
+        return {"trace": store.trace(row.wf_invocation_id)}
+    if table == "EvolutionRun":
+        return runs.standings(store, row.run_id)
+    if table == "WorkflowVersion":
+        nodes = store.nodes.list_versions(row.wf_version_id)
+        return {"nodes": nodes, "score": listing.score_of(store, row)}
+    return {}
+
+
+def _print_fields(fields: Iterable[tuple[str, Any]], in_full: bool) -> None:
+    """Those that have a value."""
+    pairs: list[tuple[str, object]] = []
+    for label, value in fields:
+        if isinstance(value, datetime | Dollars):
+            pairs.append((label, value))
+        elif value is not None:
+            first, *rest = lines_of(value, in_full or label.endswith("_id"))
+            pairs += [(label, first), *(("", line) for line in rest)]
+    output.facts(pairs)
+
+
+def _print_invocation(trace: Trace, in_full: bool) -> None:
+    row = trace.invocation
+    has_tokens = trace.input_tokens or trace.output_tokens
+    tokens = f"{trace.input_tokens:,} in, {trace.output_tokens:,} out"
+    output.say(f"Invocation {row.wf_invocation_id}")
+    fields = {
+        "Version": row.wf_version_id,
+        "Run": row.run_id,
+        "Case": row.dataset_record_id,
+        "Status": row.status,
+        "Started": row.start_time,
+        "Took": None if trace.seconds is None else f"{took(trace.seconds)}",
+        "Cost": Dollars(trace.usd_cost),
+        "Tokens": tokens if has_tokens else None,
+        "Score": trace.score,
+        "Fitness": row.fitness if in_full or trace.score is None else None,
+        "Input": row.workflow_input,
+        "Output": row.workflow_output,
+        "Actual": None if row.actual_output == row.workflow_output else row.actual_output,
+        "Expected": row.expected_output,
+        "Feedback": row.feedback,
+        "Error": error_text(trace.error, in_full),
+    }
+    _print_fields(fields.items(), in_full)
+    output.say()
+    print_tree(trace, in_full)
+    if trace.pruned:
+        output.say("Its nodes and messages were pruned. `lucky pull --workflow ID` restores them.")
+    elif not (trace.nodes or trace.messages):
+        output.say("It has no nodes or messages.")
+
+
+def _print_version(version: WorkflowVersion, details: dict[str, Any], in_full: bool) -> None:
+    score = details["score"]
+    ran = f"{score.invocations:,}" + (f" ({score.unscored:,} unscored)" if score.unscored else "")
+    scored = f"{output.cell(score.mean_score)} on {output.count(score.cases, 'case')}"
+    output.say(f"Version {version.wf_version_id}")
+    fields = {
+        "Workflow": version.workflow_id,
+        "Message": version.commit_message,
+        "Operation": version.operation,
+        **{f"Parent {place}": parent for place, parent in enumerate(version.parent_ids, 1)},
+        "Generation": version.generation_id,
+        "Created": version.created_at,
+        "Invocations": ran,
+        "Mean score": scored if score.cases else None,
+        "Cost": Dollars(score.usd_cost),
+        "DSL": version.dsl if in_full or not details["nodes"] else None,
+    }
+    _print_fields(fields.items(), in_full)
+    output.say()
+    listing.table(
+        ("NODE", "MODEL", "TOOLS", "HANDS OFF TO", "PROMPT"),
+        (
+            (
+                *(node.node_id, node.llm_model or None, ", ".join(node.tools) or None),
+                *(", ".join(node.handoffs or ()) or None, preview(node.system_prompt or None)),
+            )
+            for node in details["nodes"]
+        ),
+        "It has no nodes.",
+    )
