@@ -1,0 +1,44 @@
+"""`lucky ui`."""
+
+from typing import Annotated
+
+import typer
+
+from lucky_local._location import locate
+from lucky_local.cli import output
+from lucky_local.cli.options import Db, open_store
+
+app = typer.Typer()
+
+
+@app.command()
+def ui(
+    db: Db = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="Default: 5825, or any free port if that is taken."),
+    ] = None,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
+) -> None:
+    """Browse the store in a browser. Works offline, and serves this machine alone."""
+    import webbrowser
+    from threading import Thread
+
+    from lucky_local.ui import _server
+
+    path = locate(db)
+    if path is None:
+        raise typer.BadParameter("a store in memory has nothing to show.", param_hint="--db")
+    path = path.resolve()
+    if path.exists() and (path.is_dir() or path.stat().st_size):
+        open_store(str(path)).close()  # so that a wrong file is reported here, and not in a tab
+    with _server.listen(port) as listener:
+        address = _server.address(listener)
+        output.note(f"Showing {path} at {address} (Ctrl-C stops it)")
+        if not no_open:
+            # A text browser would not return, and it needs the server in order to show anything.
+            Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+        try:
+            _server.server_for(path).run([listener])
+        except KeyboardInterrupt:
+            return

@@ -1,0 +1,98 @@
+"""The addresses. IDs travel in the query, where `/`, `..` and `%` mean nothing to a browser."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from lucky_local._location import open_database
+from lucky_local._store import Store
+from lucky_local.ui._guard import guarded
+from lucky_local.ui._pages import (
+    audits,
+    compare,
+    datasets,
+    invocations,
+    lookup,
+    runs,
+    sync,
+    workflows,
+)
+from lucky_local.ui._visit import Visit, render
+from lucky_schema.errors import Conflict, InvalidInput, NotFound, PersistenceError
+
+Page = Callable[[Visit], Response]
+
+_PAGES: dict[str, Page] = {
+    "/": workflows.workflows,
+    "/workflow": workflows.workflow,
+    "/version": workflows.version,
+    "/version/dsl": workflows.dsl,
+    "/invocations": invocations.invocations,
+    "/invocation": invocations.invocation,
+    "/runs": runs.runs,
+    "/run": runs.run,
+    "/run/best": runs.best,
+    "/compare": compare.compare,
+    "/datasets": datasets.datasets,
+    "/dataset": datasets.dataset,
+    "/case": datasets.case,
+    "/audits": audits.audits,
+    "/sync": sync.sync,
+    "/sync/indicator": sync.indicator,
+    "/find": lookup.find,
+    "/row": lookup.row,
+}
+_PROBLEMS = (
+    (NotFound, 404, "Not found"),
+    (InvalidInput, 400, "This address cannot be used"),
+    (Conflict, 409, "Nothing was changed"),
+    (PersistenceError, 503, "The store cannot be read"),
+)
+
+
+def create_app(path: Path) -> ASGIApp:
+    def endpoint(page: Page) -> Callable[[Request], Response]:
+        return lambda request: _answer(page, request, path)
+
+    routes = [
+        *(Route(address, endpoint(page)) for address, page in _PAGES.items()),
+        Route("/run/stop", endpoint(runs.stop), methods=["POST"]),
+        Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
+    ]
+    unknown = endpoint(_unknown)
+    handlers = {404: lambda request, _: unknown(request)}
+    return guarded(Starlette(routes=routes, exception_handlers=handlers))
+
+
+def _unknown(visit: Visit) -> Response:
+    raise NotFound("There is no page at this address.")
+
+
+def _answer(page: Page, request: Request, path: Path) -> Response:
+    """The file is open for one request only, so it may appear, go or be replaced meanwhile."""
+    try:
+        store = Store(open_database(path, create=False))
+    except NotFound:
+        return render(request, "welcome.html", path=path, pulse=None)
+    except PersistenceError as error:
+        return _problem(request, error, path=path, pulse=None)
+    with store:
+        visit = Visit(request, store, path)
+        try:
+            return page(visit)
+        except (NotFound, InvalidInput, Conflict) as error:
+            return _problem(request, error, **visit.surroundings())
+        except PersistenceError as error:
+            return _problem(request, error, path=path, pulse=None)
+
+
+def _problem(request: Request, error: PersistenceError, **values: Any) -> Response:
+    _, status, heading = next(row for row in _PROBLEMS if isinstance(error, row[0]))
+    return render(request, "problem.html", status, heading=heading, message=str(error), **values)

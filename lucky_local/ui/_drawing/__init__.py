@@ -1,0 +1,1 @@
+"""Geometry for the SVG that the templates draw. Nothing here reads the store or writes markup."""

@@ -1,0 +1,157 @@
+"""Values as the pages word them. Each gives plain text, which the templates escape."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from lucky_schema.kinds import now
+
+NOTHING = "\N{EN DASH}"
+_MOST_SHOWN = 20_000
+_UNFOLDED_LINES, _UNFOLDED_CHARACTERS = 10, 700
+_TEXT_KEYS = ("text", "content", "message")
+
+# A browser would drop a control character, and let an override reorder the text after it.
+_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202d\u202e]")
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"?)(:?)|[-\w.+]+|[^-\w.+"]+')
+
+
+def visible(value: object) -> object:
+    if type(value) is str:
+        return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], value)
+    return value
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def short(row_id: str, width: int = 22) -> str:
+    """Time-ordered IDs differ at the end and derived ones at the start, so both ends are kept."""
+    return row_id if len(row_id) <= width else f"{row_id[: width - 9]}…{row_id[-6:]}"
+
+
+def unwrapped(value: Any) -> Any:
+    """The text of a payload that is nothing but text."""
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, inner)] = value.items()
+        if key in _TEXT_KEYS and isinstance(inner, str):
+            return inner
+    return value
+
+
+def preview(value: Any, width: int = 160) -> str:
+    """One line of any JSON value."""
+    if isinstance(value, dict) and len(value) == 1:
+        [inner] = value.values()
+        value = inner if isinstance(inner, str) else value
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return clip(" ".join(text[: width * 4].split()), width)
+
+
+class Block(NamedTuple):
+    text: str
+    is_json: bool
+    length: int
+    folds: bool
+
+    @property
+    def is_cut(self) -> bool:
+        return self.length > len(self.text)
+
+    def tokens(self) -> Iterator[tuple[str, str]]:
+        """Pieces of JSON, each with the class that colours it."""
+        for match in _JSON_TOKEN.finditer(self.text):
+            if match[1]:
+                yield "key" if match[2] else "str", match[0]
+            else:
+                yield "lit" if match[0][-1].isalnum() else "", match[0]
+
+
+def block(value: Any) -> Block:
+    text = value
+    if is_json := not isinstance(value, str):
+        text = json.dumps(value, ensure_ascii=False)
+        if len(text) > 60:
+            # Lazily, since indenting is slow and only the start is shown.
+            indented = ""
+            for piece in json.JSONEncoder(ensure_ascii=False, indent=2).iterencode(value):
+                indented += piece
+                if len(indented) > _MOST_SHOWN:
+                    return Block(indented[:_MOST_SHOWN], True, max(len(text), len(indented)), True)
+            text = indented
+    folds = len(text) > _UNFOLDED_CHARACTERS or text.count("\n") >= _UNFOLDED_LINES
+    return Block(text[:_MOST_SHOWN], is_json, len(text), folds)
+
+
+def number(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:,}"
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
+
+
+def score(value: float | None, sign: str = "-") -> str:
+    if value is None:
+        return NOTHING
+    if value and not 0.001 <= abs(value) < 1e7:
+        return f"{value:{sign}.2e}"
+    return f"{value:{sign},.{3 if abs(value) < 10 else 1}f}"
+
+
+def money(usd: float | None) -> str:
+    if not usd:
+        return NOTHING
+    if abs(usd) >= 1e9:
+        return f"${usd:.2e}"
+    return f"${usd:,.{2 if abs(usd) >= 1 else 4 if abs(usd) >= 0.001 else 6}f}"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    if value < 0:
+        return f"-{seconds(-value)}"
+    if value < 0.9995:
+        return f"{value * 1000:.3g} ms" if value >= 1e-6 else "0 ms"
+    if value < 59.95:
+        return f"{value:.3g} s"
+    minutes, rest = divmod(round(value), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24:,}d {hours % 24}h"
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {rest:02}s"
+
+
+def milliseconds(value: float | None) -> str:
+    return seconds(None if value is None else value / 1000)
+
+
+def took(row: Any) -> str:
+    """The time from a row's start to its end, or until now while it runs."""
+    end = row.end_time or (now() if row.status == "running" else None)
+    return seconds(end and (end - row.start_time).total_seconds())
+
+
+def local(moment: datetime) -> datetime:
+    """In this machine's zone, but for the first and last years, where that can overflow."""
+    return moment.astimezone() if 1970 < moment.year < 3000 else moment
+
+
+def clock(moment: datetime) -> str:
+    shown = local(moment)
+    return f"{shown:%b} {shown.day}, {shown:{'%H:%M:%S' if shown.year == now().year else '%Y'}}"
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (
+        *(block, clip, preview, short, unwrapped),
+        *(clock, counted, milliseconds, money, number, score, seconds, took),
+    )
+}

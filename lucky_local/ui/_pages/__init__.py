@@ -1,0 +1,1 @@
+"""One module for each tab. A page reads through the library, and fills a template."""

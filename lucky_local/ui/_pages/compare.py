@@ -1,0 +1,43 @@
+"""Two versions, down to their answers."""
+
+from starlette.responses import RedirectResponse, Response
+
+from lucky_local.ui._visit import Visit, slices_of, url
+from lucky_schema.errors import InvalidInput
+
+
+def compare(visit: Visit) -> Response:
+    store = visit.store
+    # Of two boxes ticked in a list, the lower, which is older or worse, is the baseline.
+    ticked = visit.request.query_params.getlist("pick")[::-1]
+    if len(ticked) > 2:
+        raise InvalidInput(f"{len(ticked)} versions were ticked. Go back, and tick two.", "pick")
+    if ticked:
+        return RedirectResponse(url("/compare", **dict(zip("ab", ticked, strict=False))), 303)
+    given, choices = [visit.get("a"), visit.get("b")], store.list_versions(limit=50)
+    if not all(given):
+        return visit.show("compare.html", ids=given, choices=choices, result=None)
+    a, b = (store.find(str(each), table="WorkflowVersion") for each in given)
+    result = store.compare(a.id, b.id)
+    won = visit.choice("show", {"won": True, "lost": False})
+    flipped = [flip for flip in result.flipped if won in (None, flip.b_score > flip.a_score)]
+    page = visit.paged(slices_of(flipped), 20)
+    load = store.load_workflow_invocation
+    return visit.show(
+        "compare.html",
+        ids=[a.id, b.id],
+        choices=choices,
+        result=result,
+        versions=[a.row, b.row],
+        diff=store.diff(a.id, b.id),
+        page=page,
+        flips=[
+            (
+                flip,
+                store.datasets.load_record(flip.dataset_record_id),
+                load(flip.a_invocation_id),
+                load(flip.b_invocation_id),
+            )
+            for flip in page.rows
+        ],
+    )

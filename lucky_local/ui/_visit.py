@@ -1,0 +1,127 @@
+"""One request: its parameters, its store, and the page that answers it."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from urllib.parse import urlencode
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from lucky_local._ops import overview_sync
+from lucky_local._store import Store
+from lucky_local.ui import _formats
+from lucky_local.ui._changes import changed_words
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import now
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+WINDOWS = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
+_HOURS = {"1h": 1, "24h": 24, "7d": 7 * 24, "30d": 30 * 24, "all": None}
+
+
+def url(path: str, /, **parameters: object) -> str:
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("lucky_local.ui"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=_formats.visible,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(_formats.FILTERS)
+_TEMPLATES.globals.update(url=url, changed_words=changed_words)
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    given = dict(request.query_params)
+    here = partial(url, request.scope["path"], **given)  # this address, with some values changed
+    page = _TEMPLATES.get_template(template).render(given=given, here=here, **values)
+    return HTMLResponse(page.encode(errors="replace"), status)
+
+
+def download(value: object, name: str) -> Response:
+    file_name = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:100]
+    headers = {"Content-Disposition": f'attachment; filename="{file_name}.json"'}
+    return Response(json.dumps(value, indent=2) + "\n", 200, headers, "application/json")
+
+
+@dataclass(frozen=True)
+class Paged(Generic[T]):
+    """One page of a list. Its length is unknown, since counting takes longer as a file grows."""
+
+    rows: list[T]
+    number: int
+    offset: int
+    has_more: bool
+    parameter: str
+
+
+def slices_of(rows: list[T]) -> Callable[..., list[T]]:
+    return lambda limit, offset: rows[offset : offset + limit]
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    store: Store
+    path: Path
+
+    def get(self, name: str) -> str | None:
+        """A form sends an empty field for one that was left out."""
+        return self.request.query_params.get(name) or None
+
+    @property
+    def id(self) -> str:
+        if (found := self.get("id")) is None:
+            raise InvalidInput("The address has no id. Reach this page from one of the lists.")
+        return found
+
+    @property
+    def since(self) -> datetime | None:
+        hours = self.choice("within", _HOURS)
+        return now() - timedelta(hours=hours) if hours else None
+
+    def choice(self, name: str, choices: dict[str, T]) -> T | None:
+        if (given := self.get(name)) is None:
+            return None
+        if given not in choices:
+            raise InvalidInput(f"{name} must be one of {', '.join(choices)}; got {given!r}.", name)
+        return choices[given]
+
+    def paged(
+        self, fetch: Callable[..., list[T]], size: int = 50, parameter: str = "page"
+    ) -> Paged[T]:
+        """`fetch` takes `limit` and `offset`."""
+        given = self.get(parameter) or "1"
+        if not re.fullmatch(r"[1-9][0-9]{0,5}", given):
+            raise InvalidInput(f"{parameter} must be 1 to 999999; got {given!r}.", parameter)
+        offset = (int(given) - 1) * size
+        rows = fetch(limit=size + 1, offset=offset)
+        return Paged(rows[:size], int(given), offset, len(rows) > size, parameter)
+
+    def read(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run one of the library's private reads."""
+        return self.store._database.read(lambda db: query(db, *args, **kwargs))
+
+    def surroundings(self) -> dict[str, Any]:
+        return {"path": self.path, "pulse": self.read(overview_sync.pulse)}
+
+    def show(self, template: str, /, **values: Any) -> Response:
+        return render(self.request, template, **self.surroundings(), **values)

@@ -1,0 +1,162 @@
+// Every page works without this file. It adds live updates, shortcuts and the choice of theme.
+"use strict";
+
+const root = document.documentElement;
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  if (root.dataset.theme === system) {
+    delete root.dataset.theme;
+    localStorage.removeItem("theme");
+  } else localStorage.theme = root.dataset.theme;
+}
+
+// Live updates. The page is patched and not replaced, so that focus, folds and scrolling stay.
+
+const READERS_OWN = new Set(["open", "tabindex"]);
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.id ?? ""}`;
+
+function patch(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return;
+  if (shown.nodeType !== Node.ELEMENT_NODE) {
+    shown.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (READERS_OWN.has(name) || value === shown.getAttribute(name)) continue;
+    if (value === null) shown.removeAttribute(name);
+    else shown.setAttribute(name, value);
+  }
+  const spare = Map.groupBy(shown.childNodes, identity);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(identity(node))?.shift(), node]);
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = shown.firstChild;
+  for (const [old, node] of pairs) {
+    if (old) patch(old, node);
+    if (old && old === next) next = next.nextSibling;
+    else shown.insertBefore(old ?? node, next);
+  }
+}
+
+async function refresh() {
+  const live = document.querySelector("main[data-live]");
+  const started = performance.now();
+  if (!document.hidden) {
+    try {
+      const reply = await fetch(live ? location.href : "/sync/indicator");
+      const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
+      for (const part of live ? ["#pulse", "main", "title"] : ["#pulse"]) {
+        patch(document.querySelector(part), fresh.querySelector(part));
+      }
+      delete root.dataset.stopped;
+    } catch {
+      root.dataset.stopped = "";
+    }
+  }
+  // A page that is slow to make is asked for less often, and so leaves the processor to the run.
+  setTimeout(refresh, Math.max(live ? 1000 : 5000, 10 * (performance.now() - started)));
+}
+setTimeout(refresh, 1000);
+
+// The lineage: pointing at a version, or moving to it, shows its parents and children.
+
+function trace(dot) {
+  const figure = dot.closest(".lineage");
+  const dots = all("a.dot", figure);
+  const parents = (child) => child.dataset.parents.split(" ").filter(Boolean).map((n) => dots[n]);
+  const at = (one) => ["cx", "cy"].map((name) => parseFloat(one.lastChild.getAttribute(name)));
+  const curve = ([x1, y1], [x2, y2]) =>
+    `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
+  const children = dots.filter((other) => parents(other).includes(dot));
+  const lines = [
+    ...parents(dot).map((parent) => curve(at(parent), at(dot))),
+    ...children.map((child) => curve(at(dot), at(child))),
+  ];
+  figure.querySelector(".pointed").setAttribute("d", lines.join(""));
+}
+
+function neighbour(dot, key) {
+  const across = (one) => one.lastChild.getAttribute("cx");
+  const columns = [...Map.groupBy(all("a.dot"), across).values()];
+  const column = columns.findIndex((dots) => dots.includes(dot));
+  const row = columns[column].indexOf(dot);
+  const [right, down] =
+    { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[key] ?? [];
+  const dots = columns[column + right];
+  return dots?.[Math.min(row + down, dots.length - 1)];
+}
+
+function point({ target }) {
+  const mark = target.closest?.("a.dot, .column");
+  if (!mark) return;
+  mark.closest("figure").querySelector(".readout").textContent = mark.textContent;
+  if (mark.matches("a.dot")) trace(mark);
+}
+addEventListener("pointerover", point);
+addEventListener("focusin", point);
+
+// The keyboard.
+
+function moveThroughRows(step) {
+  const rows = all("main tbody tr, main .span").filter((row) => row.querySelector("a, summary"));
+  const current = rows.findIndex((row) => row.contains(document.activeElement));
+  const row = rows[current < 0 ? 0 : current + step];
+  (row?.querySelector("summary, a.lead") ?? row?.querySelector("a"))?.focus();
+}
+
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (target.matches("input:not([type=checkbox]), select")) {
+    if (key === "Escape") target.blur();
+    return;
+  }
+  if (target.matches("a.dot") && key.startsWith("Arrow")) {
+    const next = neighbour(target, key);
+    if (next) {
+      all("a.dot[tabindex='0']").forEach((dot) => (dot.tabIndex = -1));
+      next.tabIndex = 0;
+      next.focus();
+    }
+  } else if (key === "/") all("input[type=search]").at(-1).focus();
+  else if (key === "j" || key === "k") moveThroughRows(key === "j" ? 1 : -1);
+  else if (key === "[") document.querySelector("a[rel=prev]")?.click();
+  else if (key === "]") document.querySelector("a[rel=next]")?.click();
+  else if (/^[1-6]$/.test(key)) all(".tabs a")[key - 1].click();
+  else return;
+  event.preventDefault();
+});
+
+addEventListener("click", ({ target }) => {
+  if (target.closest("#theme")) switchTheme();
+  const copy = target.closest("[data-copy]");
+  if (copy) {
+    const text = document.getElementById(copy.dataset.copy).textContent;
+    navigator.clipboard.writeText(text).then(() => {
+      copy.textContent = "Copied";
+      setTimeout(() => (copy.textContent = "Copy"), 1200);
+    });
+  }
+  const opened = target.closest("a[href^='#']");
+  const fold = opened && document.getElementById(opened.getAttribute("href").slice(1));
+  if (fold instanceof HTMLDetailsElement) fold.open = true;
+});
+
+addEventListener("change", ({ target }) => {
+  if (target.matches(".filters select")) target.form.requestSubmit();
+});
+
+addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+// An address that is shared reads better without the filters that were left empty.
+addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+}, true);
