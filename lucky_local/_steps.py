@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 Progress = Callable[[str, int, int | None], None]
 """Told the name of a stage, how much of it is done, and its total where that is known."""
+REPORT_EVERY = 1000
 
 
 class Steps:
@@ -31,7 +32,6 @@ class Steps:
         self.cancelled = threading.Event()
         self._read = database.write_joined if joined else database.read
         self._write = database.write_joined if joined else database.write
-        self.translate = database.translate
 
     def read(self, job: Job[T]) -> T:
         return self._read(job)

@@ -10,7 +10,7 @@ from lucky_local._ops.workflows import VERSIONS
 from lucky_schema import rows
 from lucky_schema.errors import InvalidInput, NotFound
 from lucky_schema.ids import derived_id
-from lucky_schema.kinds import Stored
+from lucky_schema.kinds import ID, Stored
 from lucky_schema.query import Query, page_bounds
 from lucky_schema.tables import DataSet, DatasetRecord, DatasetVersion
 
@@ -37,6 +37,14 @@ class DatasetSummary:
     versions: int
     cases: int
     updated_at: datetime
+
+
+@dataclass(frozen=True)
+class VersionSummary:
+    dataset_version_id: str
+    cases: int
+    is_whole: bool
+    created_at: datetime
 
 
 def dataset_id_for(name: str) -> str:
@@ -107,9 +115,10 @@ class _Cases:
     def __init__(
         self, dataset: DataSet, version: DatasetVersion | None, *, with_loose: bool
     ) -> None:
+        self.dataset_version_id = version.dataset_version_id if version else None
         self._parameters: dict[str, Stored] = {
             "dataset": dataset.dataset_id,
-            "version": version.dataset_version_id if version else None,
+            "version": self.dataset_version_id,
             "members": members_of(version) if version else None,
             "with_loose": with_loose,
         }
@@ -143,9 +152,14 @@ class _Cases:
         return map(RECORDS.load, db.execute(sql, self._parameters | bounds))
 
 
-def cases_of(db: Connection, name: str, version_id: str | None) -> _Cases:
+def cases_of(
+    db: Connection, name: str, version_id: str | None, not_run_by: str | None = None
+) -> _Cases:
     dataset = find(db, name)
-    return _Cases(dataset, _choose(db, dataset, version_id), with_loose=version_id is None)
+    cases = _Cases(dataset, _choose(db, dataset, version_id), with_loose=version_id is None)
+    if not_run_by is not None:
+        cases.not_run_by(rows.load(db, VERSIONS, not_run_by).wf_version_id)
+    return cases
 
 
 def records(
@@ -170,13 +184,20 @@ def pending_cases(
     offset: int = 0,
 ) -> list[DatasetRecord]:
     """The `records` that have no completed invocation of that version, by anyone."""
-    cases = cases_of(db, name, dataset_version_id)
-    cases.not_run_by(rows.load(db, VERSIONS, wf_version_id).wf_version_id)
-    return cases.page(db, limit, offset)
+    not_run_by = ID.encode(wf_version_id, "wf_version_id")[1]
+    return cases_of(db, name, dataset_version_id, not_run_by).page(db, limit, offset)
 
 
-def count_in(db: Connection, dataset: DataSet, version: DatasetVersion) -> int:
-    return _Cases(dataset, version, with_loose=False).count(db)
+def version_summaries(db: Connection, dataset: DataSet) -> list[VersionSummary]:
+    return [
+        VersionSummary(
+            version.dataset_version_id,
+            _Cases(dataset, version, with_loose=False).count(db),
+            is_whole(db, version),
+            version.created_at,
+        )
+        for version in list_versions(db, dataset.dataset_id)
+    ]
 
 
 def summary(db: Connection, dataset: DataSet) -> DatasetSummary:

@@ -16,7 +16,7 @@ from typing import Any
 from lucky_local._files.scratch import Scratch, batches, scratch
 from lucky_local._ops import dataset_cases
 from lucky_local._ops.datasets import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
-from lucky_local._steps import Progress, Steps
+from lucky_local._steps import REPORT_EVERY, Progress, Steps
 from lucky_schema import rows
 from lucky_schema.catalog import check_size
 from lucky_schema.errors import InvalidInput
@@ -26,12 +26,12 @@ from lucky_schema.kinds import ID, Stored, now, refuse, stamp
 _FIELDS = ("workflow_input", "ground_truth", "output_schema_json", "rubric")
 _COLUMNS = ", ".join(_FIELDS)
 _STAGE = f"CREATE TABLE cases (position INTEGER PRIMARY KEY, id TEXT UNIQUE, {_COLUMNS})"
-_ADD_RECORD = f"""INSERT INTO "DatasetRecord" (dataset_id, created_at, dataset_record_id, {_COLUMNS})
+_ADD_RECORD = f"""INSERT INTO "DatasetRecord"
+    (dataset_id, created_at, dataset_record_id, {_COLUMNS})
     VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 _ADD_MEMBER = """INSERT INTO "DatasetVersionRecord"
     (membership_id, dataset_version_id, dataset_record_id, position)
     VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"""
-_REPORT_EVERY = 1000
 
 _Insert = tuple[str, tuple[Stored, ...]]
 
@@ -85,7 +85,7 @@ def add_placed(
                 version.take(case)
             except InvalidInput as error:
                 raise InvalidInput(f"{place}: {error}", error.field) from None
-            if done % _REPORT_EVERY == 0:
+            if done % REPORT_EVERY == 0:
                 report("Reading", done, None)
         if not version.cases:
             raise InvalidInput(f"{source} holds no case, so nothing was imported.", "cases")

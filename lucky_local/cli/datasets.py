@@ -1,0 +1,146 @@
+"""`lucky datasets`."""
+
+import json
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Annotated, Any
+
+import typer
+
+from lucky_local._ops import dataset_cases, datasets
+from lucky_local.cli import output
+from lucky_local.cli.options import Db, Json, open_store
+
+app = typer.Typer()
+group = typer.Typer(help="Import and read datasets.", no_args_is_help=True)
+app.add_typer(group, name="datasets")
+
+
+@group.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON Lines, JSON, CSV or TSV.")],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="The dataset.")],
+    inputs: Annotated[
+        list[str],
+        typer.Option("--input", metavar="COLUMN", help="The input. Repeat it to get an object."),
+    ],
+    expected: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The ground truth. Repeat it to get an object."),
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For a file not in Unicode, such as cp1252.")
+    ] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Make a file's cases the latest version of a dataset."""
+    with open_store(db, create=True) as store, output.progress_bar() as advance:
+        report = store.datasets.import_file(
+            file,
+            name=name,
+            input=inputs,
+            expected=expected or (),
+            encoding=encoding,
+            progress=advance,
+        )
+    if as_json:
+        output.as_json(report)
+        return
+    cases = output.count(report.cases, "case")
+    if report.is_new_version:
+        output.say(f"Imported {cases} into {name}, {report.added:,} of them new.")
+    else:
+        output.say(f"Nothing changed: {name} already has these {cases}.")
+    if report.duplicates:
+        output.say(f"Left out {output.count(report.duplicates, 'repeat')} of an earlier case.")
+    output.say(f"Version {report.dataset_version_id}")
+
+
+@group.command("list")
+def list_(db: Db = None, as_json: Json = False) -> None:
+    """List datasets, with the size of each one's latest version."""
+    with open_store(db) as store:
+        found = store._database.read(
+            lambda db: [dataset_cases.summary(db, each) for each in datasets.list_datasets(db)]
+        )
+    if as_json:
+        output.as_json(found)
+    elif found:
+        output.table(
+            ("Name", "Cases", "Versions", "Updated", "ID"),
+            ((it.name, it.cases, it.versions, it.updated_at, it.dataset_id) for it in found),
+        )
+    else:
+        output.note("No datasets yet. Add one with `lucky datasets import`.")
+
+
+@group.command()
+def show(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A dataset's name or ID.")],
+    version: Annotated[
+        str | None, typer.Option(metavar="ID", help="A dataset version. Default: the latest.")
+    ] = None,
+    pending: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="Only cases that this workflow version has not run."),
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="Cases to show.")] = 10,
+    offset: Annotated[int, typer.Option(min=0, metavar="N", help="Cases to skip.")] = 0,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Show a dataset's versions and cases."""
+
+    def gather(db: Connection) -> dict[str, Any]:
+        dataset = dataset_cases.find(db, name)
+        cases = dataset_cases.cases_of(db, name, version, not_run_by=pending)
+        return {
+            "dataset_id": dataset.dataset_id,
+            "name": dataset.name,
+            "dataset_version_id": cases.dataset_version_id,
+            "cases": cases.count(db),
+            "versions": dataset_cases.version_summaries(db, dataset),
+            "records": cases.page(db, limit, offset),
+        }
+
+    with open_store(db) as store:
+        found = store._database.read(gather)
+    if as_json:
+        output.as_json(found)
+        return
+    size = ("Pending" if pending else "Cases", found["cases"])
+    output.facts([("Dataset", found["name"]), ("ID", found["dataset_id"]), size])
+    if found["versions"]:
+        output.say()
+        shown = found["dataset_version_id"]
+        output.table(
+            ("Version", "Cases", "Created", ""),
+            (
+                (it.dataset_version_id, it.cases, it.created_at, _remark(it, shown))
+                for it in found["versions"]
+            ),
+        )
+    if records := found["records"]:
+        output.say()
+        output.table(
+            ("Case", "Input", "Expected"),
+            (
+                (r.dataset_record_id, _brief(r.workflow_input), _brief(r.ground_truth))
+                for r in records
+            ),
+        )
+    if (more := found["cases"] - offset - len(records)) > 0:
+        output.note(f"{more:,} more. Use --limit and --offset, or --json for whole values.")
+
+
+def _remark(version: dataset_cases.VersionSummary, shown: str | None) -> str:
+    return "shown" if version.dataset_version_id == shown else "" if version.is_whole else "partial"
+
+
+def _brief(value: object) -> str | None:
+    if value is None:
+        return None
+    return output.clip(
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 40
+    )

@@ -1,0 +1,59 @@
+"""`lucky export` and `lucky import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lucky_local.cli import output
+from lucky_local.cli.options import Db, Json, open_store
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Written whole, or not at all.")],
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
+    workflow: Annotated[str | None, typer.Option(metavar="ID", help="Only this workflow.")] = None,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="A flat table of invocations. Implied by FILE.csv.")
+    ] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run, a workflow or everything as JSON Lines, or invocations as CSV."""
+    if run is not None and workflow is not None:
+        raise typer.BadParameter("Give --run or --workflow, not both.")
+    if file == "-":
+        raise typer.BadParameter("Name a file. An export does not go to standard output.")
+    as_csv = as_csv or Path(file).suffix.lower() == ".csv"
+    with open_store(db) as store, output.progress_bar() as advance:
+        write = store.files.export_csv if as_csv else store.files.export_jsonl
+        report = write(file, run_id=run, workflow_id=workflow, progress=advance)
+    if as_json:
+        output.as_json(report)
+    else:
+        written = output.count(report.rows, "invocation" if as_csv else "row")
+        output.say(f"Wrote {written} to {report.path}.")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `lucky export` wrote.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Read an export. Importing it again changes nothing."""
+    with open_store(db, create=True) as store, output.progress_bar() as advance:
+        report = store.files.import_jsonl(file, progress=advance)
+    if as_json:
+        output.as_json(report)
+        return
+    output.say(
+        f"Read {output.count(report.rows, 'row')}: {report.added:,} added, "
+        f"{report.updated:,} updated, {report.unchanged:,} already here."
+    )
+    if report.left_to_source:
+        left = output.count(report.left_to_source, "row")
+        output.say(f"This file will not send {left}, which the exporting store syncs itself.")
