@@ -66,8 +66,8 @@ def expression(text: str) -> list[str]:
             tokens += [token] if wants_number else ["+", token]
         elif not wants_number:
             tokens.append(token)
-    if not tokens:
-        raise ValueError(f"There is no number in {text!r}.")
+    if not tokens and _TOKEN.search(text):
+        raise ValueError(f"There is a sign but no number in {text!r}.")
     return tokens if len(tokens) % 2 else tokens[:-1]
 
 

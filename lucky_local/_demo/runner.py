@@ -5,7 +5,7 @@ from contextlib import suppress
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from lucky_local import DatasetRecord, Store, WorkflowVersion, new_id
+from lucky_local import DatasetRecord, Store, WorkflowInvocation, WorkflowVersion, new_id
 from lucky_local._demo import rules
 
 if TYPE_CHECKING:
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 MADE_UP = "No model was called: costs, tokens and timeouts are made up."
 _TIMEOUT_CHANCE = 0.04
 _ATTEMPTS = 3
+_NO_IDEA = "I see no numbers."
 
 
 def run_case(
     store: Store, version: WorkflowVersion, case: DatasetRecord, luck: Random, **columns: str
-) -> tuple[float, float]:
-    """Record one invocation, in one commit. Returns its score and cost."""
+) -> WorkflowInvocation:
+    """Record one invocation, in one commit."""
     invocation = store.invocation(
         new_id("wfi"),
         version,
@@ -35,11 +36,11 @@ def run_case(
         run.fitness = {"score": 0}
         answer = _follow_hand_offs(run, version.dsl, case.workflow_input, luck)
         run.output = run.actual_output = answer
-        if math.isclose(float(answer), case.ground_truth):
+        if answer == str(case.ground_truth):
             run.fitness = {"score": 1}
         else:
             run.feedback = f"Expected {case.ground_truth}, and got {answer}."
-    return run.fitness["score"], run.row.usd_cost
+    return run.row
 
 
 class Unanswerable(Exception):
@@ -95,9 +96,11 @@ def _work(run: "Invocation[Database]", spec: dict[str, Any], text: str) -> str:
     if spec["nodeId"] in rules.RULES:
         return rules.follow(spec["nodeId"], spec["systemPrompt"], text)
     if spec["nodeId"] == "checker":
-        return f"{round(float(text), 2):.10g}"
+        return text if text == _NO_IDEA else f"{round(float(text), 2):.10g}"
     try:
         tokens = rules.expression(text)
+        if not tokens:
+            return _NO_IDEA
         if "calculator" not in spec["codeTools"]:
             return f"{rules.calculate(tokens, with_precedence=False):.10g}"
         with run.node("calculator") as tool:

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from lucky_local import Generation, Store, WorkflowVersion
-from lucky_local._demo import breeding, cases
+from lucky_local._demo import breeding, budget, cases
 from lucky_local._demo.breeding import Traits
 from lucky_local._demo.runner import MADE_UP, run_case
 
@@ -52,8 +52,11 @@ class Search:
                 ranked = self._generation(ranked)
                 after_generation()
             status = "completed"
-        except (_Stopped, KeyboardInterrupt):
+        except _Stopped:
             status = "interrupted"
+        except KeyboardInterrupt:
+            status = "interrupted"
+            raise
         finally:
             # One transaction, since a stop could come between the check and the write.
             with self._store.transaction():
@@ -109,10 +112,10 @@ class Search:
 
     def _merit(self, version: WorkflowVersion, generation: Generation) -> tuple[float, float]:
         """More right answers win, and among equals the cheaper."""
-        right = spent = 0.0
+        ran = []
         for case in self._cases:
             self._check_for_stop()
-            score, cost = run_case(
+            invocation = run_case(
                 self._store,
                 version,
                 case,
@@ -121,9 +124,10 @@ class Search:
                 generation_id=generation.generation_id,
                 evaluator_id=self._evaluator.evaluator_id,
             )
-            right, spent = right + score, spent + cost
+            ran.append(invocation)
             time.sleep(self._pause)
-        return right, -spent
+        budget.review(self._store, ran)
+        return sum(each.score or 0 for each in ran), -sum(each.usd_cost for each in ran)
 
     def _check_for_stop(self) -> None:
         if self._store.evolution.should_stop(self.run_id):

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from lucky_local._ops import significance
+from lucky_local._ops.costs import NODES_COST_SQL
 from lucky_local._ops.workflows import VERSIONS
 from lucky_schema import rows
 from lucky_schema.kinds import TIME
@@ -72,7 +73,8 @@ class _Try(NamedTuple):
 _Tries = dict[str, list[_Try]]
 
 _OF_VERSION = f"""
-    SELECT dataset_record_id, {SCORE_SQL}, wf_invocation_id, usd_cost, start_time, end_time
+    SELECT dataset_record_id, {SCORE_SQL}, wf_invocation_id, max(usd_cost, {NODES_COST_SQL}),
+        start_time, end_time
     FROM "WorkflowInvocation" WHERE wf_version_id = ? AND dataset_record_id IS NOT NULL"""
 
 

@@ -35,6 +35,9 @@ def _tokens(name: str) -> str:
 TOKENS_SQL = (_tokens("input_tokens"), _tokens("output_tokens"))
 """A node invocation's input and output tokens; 0 where it has no number for them."""
 
+NODES_COST_SQL = """(SELECT total(usd_cost) FROM "NodeInvocation" AS node
+    WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id)"""
+
 _MODEL = """coalesce(model, (SELECT nullif(llm_model, '') FROM "NodeVersion" AS defined
     WHERE defined.node_version_id = "NodeInvocation".node_version_id))"""
 _WORKFLOW = """(SELECT workflow_id FROM "WorkflowVersion" AS version
@@ -53,9 +56,7 @@ _OF_RUN = 'wf_invocation_id IN (SELECT wf_invocation_id FROM "WorkflowInvocation
 # The last condition drops what adding the same costs in another order leaves over.
 _LINES = """
     WITH beyond_nodes AS MATERIALIZED (
-        SELECT {invocation_key} AS key, usd_cost, usd_cost - (
-            SELECT total(usd_cost) FROM "NodeInvocation" AS node
-            WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id) AS rest
+        SELECT {invocation_key} AS key, usd_cost, usd_cost - {nodes_cost} AS rest
         FROM "WorkflowInvocation" WHERE usd_cost > 0 AND {invocations})
     SELECT key, total(cost) AS spent, total(rest), sum(is_node), total(tokens_in), total(tokens_out)
     FROM (
@@ -95,6 +96,7 @@ def cost(
         node_key=node_key,
         invocation_key=invocation_key,
         tokens=TOKENS_SQL,
+        nodes_cost=NODES_COST_SQL,
         nodes=nodes.condition,
         invocations=invocations.condition,
         order="key" if by == "day" else "spent DESC, key NULLS LAST",

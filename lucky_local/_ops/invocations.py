@@ -8,18 +8,17 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._ops import Write, lifecycle
+from lucky_local._ops.invocation_pages import Listing
 from lucky_local._ops.search import mentions
-from lucky_local._ops.workflows import VERSIONS
 from lucky_schema import rows
 from lucky_schema.catalog import Draft, Record, table_of
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import Timestamp
-from lucky_schema.query import OF_WORKFLOW, Query, page_bounds
+from lucky_schema.query import page_bounds
 from lucky_schema.tables import Generation, WorkflowInvocation
 
 INVOCATIONS = table_of(WorkflowInvocation)
 
-_NEWEST_FIRST = "start_time DESC, rowid DESC"
 FREE_AFTER_FINISHING = ("fitness", "actual_output", "evaluator_id", "feedback", "extras")
 advance = partial(lifecycle.advance, INVOCATIONS, FREE_AFTER_FINISHING)
 
@@ -129,22 +128,19 @@ def list_invocations(
 
     `search` keeps those with that text, in any letter case, in a value of a message's payload.
     """
-    query = Query(
-        INVOCATIONS,
-        wf_version_id=wf_version_id,
-        run_id=run_id,
-        generation_id=generation_id,
-        dataset_record_id=dataset_record_id,
-        status=status,
-    ).between("start_time", since, until)
-    if workflow_id is not None:
-        query.where(OF_WORKFLOW, VERSIONS.encode("workflow_id", workflow_id))
-    if search is None or search == "":
-        return query.rows(db, _NEWEST_FIRST, limit, offset)
     page_bounds(limit, offset)
-    sql = f"""SELECT wf_invocation_id FROM {INVOCATIONS.quoted}
-        WHERE {query.condition} ORDER BY {_NEWEST_FIRST}"""
-    with closing(db.execute(sql, query.parameters)) as candidates:
+    filters = {
+        "dataset_record_id": dataset_record_id,
+        "generation_id": generation_id,
+        "wf_version_id": wf_version_id,
+        "run_id": run_id,
+        "workflow_id": workflow_id,
+        "status": status,
+    }
+    listing = Listing(db, filters, since, until)
+    if search is None or search == "":
+        return listing.page(limit, offset)
+    with closing(listing.ids()) as candidates:
         matches = filter(mentions(db, search), (key for (key,) in candidates))
         page = islice(matches, offset, None if limit is None else offset + limit)
         return [rows.load(db, INVOCATIONS, key) for key in page]

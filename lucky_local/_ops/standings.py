@@ -53,7 +53,8 @@ _BY_VERSION = f"""
         count(DISTINCT sample) FILTER (WHERE score IS NOT NULL) AS cases,
         count(*), count(*) - count(score), total(usd_cost)
     FROM scored GROUP BY wf_version_id
-    ORDER BY mean DESC NULLS LAST, cases DESC, wf_version_id LIMIT ? OFFSET ?"""
+    ORDER BY mean DESC NULLS LAST, cases DESC, round(avg(usd_cost), 12), wf_version_id
+    LIMIT ? OFFSET ?"""
 
 
 def top_versions(
@@ -66,7 +67,10 @@ def top_versions(
     limit: int | None = 10,
     offset: int = 0,
 ) -> list[VersionScore]:
-    """The versions that ran, by mean score, best first. Those with no score come last."""
+    """The versions that ran, by mean score, best first. Those with no score come last.
+
+    Among equals, more cases win, and then the lower cost of an invocation.
+    """
     if run_id is not None:
         rows.require(db, RUNS, run_id)
     query = Query(

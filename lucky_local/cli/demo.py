@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from lucky_local import Store
+from lucky_local import Store, SyncError
 from lucky_local._location import default_file, named_file
-from lucky_local.cli import output
+from lucky_local.cli import online, output
 from lucky_local.cli.options import UNSETTLED, Json, open_store
 from lucky_local.cli.words import Dollars, short
+from lucky_sync.reports import SyncReport
 
 app = typer.Typer()
 
@@ -27,7 +28,7 @@ def _pause(seconds: float) -> float:
 @app.command()
 def demo(
     generations: Annotated[int, typer.Option(min=1, max=50, help="How many to run.")] = 6,
-    seed: Annotated[int, typer.Option(help="Another seed gives another search.")] = 8,
+    seed: Annotated[int, typer.Option(help="Another seed gives another search.")] = 9,
     pause: Annotated[
         float,
         typer.Option(
@@ -56,18 +57,31 @@ def demo(
         search.run(lambda: tell(_latest_generation(store, run_id)))
         summary = _summary(store, run_id)
         tell(_outcome(summary))
-        report = store.sync() if sync else None
+        report = _sync(store, db) if sync else None
         path = store._database.path
     if as_json:
         output.as_json({"db": str(path or db), **summary, "sync": report})
     else:
         if report:
-            left = "" if report.complete else " Some are still unsent: see `lucky status`."
-            output.say(f"Sent {output.count(report.sent, 'row')} to Supabase.{left}")
+            online.tell_of_sync(report)
         if path:
-            _suggest(summary, Path(db).expanduser(), has_synced=sync)
+            _suggest(summary, db, has_synced=sync)
     if report and not report.complete:
         raise typer.Exit(UNSETTLED)
+
+
+def _sync(store: Store, db: str) -> SyncReport:
+    output.note("Syncing.")
+    try:
+        return store.sync()
+    except SyncError:
+        output.note(f"The run is saved. `lucky sync {_db_option(db)}` sends it later.")
+        raise
+
+
+def _db_option(db: str) -> str:
+    path = str(Path(db).expanduser())
+    return f'--db "{path}"' if os.name == "nt" else f"--db {shlex.quote(path)}"
 
 
 def _latest_generation(store: Store, run_id: str) -> str:
@@ -80,14 +94,9 @@ def _latest_generation(store: Store, run_id: str) -> str:
 def _summary(store: Store, run_id: str) -> dict[str, Any]:
     stats = store.evolution.generation_stats(run_id)
     ended = [generation for generation in stats if generation.end_time]
-    best = store.evolution.best_version(run_id).wf_version_id if ended else None
-    found = store.list_invocations(wf_version_id=best, limit=50) if best else []
-    retried = (
-        each
-        for each in found
-        if store.nodes.list_invocations(each.wf_invocation_id, status="failed")
-    )
-    example = next(retried, found[0] if found else None)
+    best = ended[-1].best_workflow_version_id if ended else None
+    if ended and ended == stats:  # or a version that was cut short could lead on its first cases
+        best = store.evolution.best_version(run_id).wf_version_id
     return {
         "run_id": run_id,
         "status": store.evolution.load_run(run_id).status,
@@ -96,8 +105,15 @@ def _summary(store: Store, run_id: str) -> dict[str, Any]:
         "usd_cost": sum(generation.usd_cost for generation in stats),
         "first_version_id": ended[0].best_workflow_version_id if ended else None,
         "best_version_id": best,
-        "example_invocation_id": example.wf_invocation_id if example else None,
+        "example_invocation_id": best and _example(store, best),
     }
+
+
+def _example(store: Store, wf_version_id: str) -> str:
+    """An invocation that completed, and if possible one with a retry to look at."""
+    found = store.list_invocations(wf_version_id=wf_version_id, status="completed", limit=50)
+    ids = [invocation.wf_invocation_id for invocation in found]
+    return next((it for it in ids if store.nodes.list_invocations(it, status="failed")), ids[0])
 
 
 def _outcome(summary: dict[str, Any]) -> str:
@@ -109,7 +125,7 @@ def _outcome(summary: dict[str, Any]) -> str:
     )
 
 
-def _suggest(summary: dict[str, Any], path: Path, has_synced: bool) -> None:
+def _suggest(summary: dict[str, Any], db: str, has_synced: bool) -> None:
     steps = [("See it in a browser", "ui"), ("The generations", f"runs {summary['run_id']}")]
     if summary["best_version_id"]:
         first, best = short(summary["first_version_id"]), short(summary["best_version_id"])
@@ -121,6 +137,5 @@ def _suggest(summary: dict[str, Any], path: Path, has_synced: bool) -> None:
     steps.append(("Where the money went", "cost --by node"))
     if not has_synced:
         steps.append(("What a sync would send", "status"))
-    name = f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
     output.say("\nTry next:")
-    output.facts((f"  {label}", f"lucky {command} --db {name}") for label, command in steps)
+    output.facts((f"  {label}", f"lucky {command} {_db_option(db)}") for label, command in steps)

@@ -128,10 +128,12 @@ def best(run: Run, db: Db = None, as_json: Json = False) -> None:
     with open_store(db) as store:
         run_id = whole_id(store, "EvolutionRun", run)
         version = store.evolution.best_version(run_id)
-        scores = store.evolution.top_versions(run_id, wf_version_id=version.wf_version_id)
+        scores = store.evolution.top_versions(run_id, limit=None)
     if scores and scores[0].cases:
         mean, cases = output.cell(scores[0].mean_score), output.count(scores[0].cases, "case")
         output.note(f"{version.wf_version_id} has a mean score of {mean} on {cases}.")
+        if (most := max(score.cases for score in scores)) > scores[0].cases:
+            output.note(f"Others ran up to {most:,} cases. Check its lead with `lucky compare`.")
     else:
         output.note(f"{version.wf_version_id} was named the best. No invocation has a score.")
     output.as_json(version.dsl)
