@@ -85,7 +85,8 @@ class StagedAudits:
                 progress(self._count, total)
 
     def copy_into(self, db: Connection) -> AuditImport:
-        sql = f"INSERT INTO task_audits ({_COLUMNS}) VALUES ({_MARKS}) ON CONFLICT DO NOTHING"
+        sql = f"""INSERT INTO task_audits ({_COLUMNS}) SELECT {_MARKS}
+            WHERE NOT EXISTS (SELECT 1 FROM task_audits WHERE audit_id = ?1)"""
         added = db.executemany(sql, self._staged.execute("SELECT * FROM staged")).rowcount
         return AuditImport(
             layout="v21" if set(TIMES) & set(self._names) else "v20",

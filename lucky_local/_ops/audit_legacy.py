@@ -44,12 +44,20 @@ def converted(old: dict[str, Any], notes: Counter[str]) -> Record:
     given = {"task_id": task_id, "event_type": old["event_type"], "payload": payload}
     given |= {"level": _LEVELS.get(level, level), "created_at": stand_in, **times}
     draft = AUDITS.new(given)
-    # Content and not the file's name, so that a copy is known again. The two lag columns are left
-    # out, since a database gains them between v20 and v21.
-    identity = [draft.values[name] for name in ("task_id", "event_type", "level", "payload")]
-    written = created_at and stamp(created_at)
-    draft.put("audit_id", derived_id("imported audit", old["audit_id"], written, *identity))
+    names = [draft.values[name] for name in ("task_id", "event_type", "level")]
+    draft.put("audit_id", _audit_id(created_at or _EPOCH, old["audit_id"], *names, old["payload"]))
     return draft.stored
+
+
+def _audit_id(created_at: datetime, *content: object) -> str:
+    """From content and not the file's name, so that a copy is known again. It must never change.
+
+    The two lag columns are left out, since a database gains them between v20 and v21. The time
+    comes first as in our other IDs, which spares the indexes writes at random places.
+    """
+    milliseconds = f"{max(0, (created_at - _EPOCH) // timedelta(milliseconds=1)):012x}"
+    rest = derived_id("imported audit", stamp(created_at), *content)[13:]
+    return f"{milliseconds[:8]}-{milliseconds[8:]}{rest}"
 
 
 def _is_blank(value: object) -> bool:
@@ -90,6 +98,8 @@ def _lag_times(
 
 def read_time(value: object) -> datetime | None:
     """None for what is no time, or could be either of two. A naive time is UTC."""
+    if value is None:
+        return None
     text = str(value).strip().upper()
     if _NUMBER.fullmatch(text):
         return _from_number(Decimal(text))

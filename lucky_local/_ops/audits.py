@@ -92,7 +92,9 @@ def _align_times(draft: Draft, event_type: str) -> None:
         if payload.get(name) is not None:
             stored, moment = TIME.encode(payload[name], f"payload[{name!r}]")
             if given and given != moment:
-                message = f"{name} is {stamp(given)}, but the payload says {stored}. Give one."
+                message = (
+                    f"{name} is {stamp(given)}, but the payload says {stamp(moment)}. Give one."
+                )
                 raise InvalidInput(message, name)
             if has_columns:
                 draft.stored[name], draft.values[name] = stored, moment

@@ -38,7 +38,7 @@ class Level(StrEnum):
 
 @group.command("list")
 def list_audits(
-    task_id: Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task's ID.")] = None,
+    task_id: Annotated[str | None, typer.Argument(metavar="TASK", help="A task's ID.")] = None,
     event_type: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Only this type, such as SUPERVISOR_BLOCKED.")
     ] = None,

@@ -121,7 +121,7 @@ def test_a_source_that_was_copied_grown_or_migrated_adds_only_its_new_rows(file_
 def test_an_imported_rows_id_never_changes(file_store, bring):
     """Files and servers hold these IDs, so another derivation would import everything again."""
     bring(old_database("old.db", {}))
-    assert file_store.audits.list()[0].audit_id == "13c39c82-1a7b-8b83-80d2-6004e65521a1"
+    assert file_store.audits.list()[0].audit_id == "019bdb46-aa00-88ca-8f71-96546362389f"
 
 
 def test_two_databases_with_the_same_integer_ids_do_not_collide(file_store, bring):
