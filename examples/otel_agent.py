@@ -1,0 +1,95 @@
+"""Record a LangGraph agent through its OpenTelemetry spans, and score it. No key or network.
+
+pip install 'lucky-local[langgraph,otel]' langgraph openinference-instrumentation-langchain
+python otel_agent.py
+"""
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from openinference.instrumentation.langchain import LangChainInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+import lucky_local
+from lucky_local.langgraph import LuckySaver
+from lucky_local.otel import LuckySpanExporter
+
+STOCK = {"tea": 3, "rice": 12}
+
+
+@tool
+def count_stock(item: str) -> int:
+    """How many of an item the shop has."""
+    return STOCK.get(item, 0)
+
+
+class ScriptedModel(BaseChatModel):
+    """Stands in for a real model: it looks up the question's last word, and then answers."""
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        last = messages[-1]
+        if isinstance(last, ToolMessage):
+            reply = AIMessage(f"We have {last.content}.")
+        else:
+            item = last.content.rstrip("?").split()[-1]
+            call = {"id": f"call_{len(messages)}", "name": "count_stock", "args": {"item": item}}
+            reply = AIMessage("", tool_calls=[call])
+        return ChatResult(
+            generations=[ChatGeneration(message=reply)], llm_output={"model_name": "scripted"}
+        )
+
+
+def build_agent(checkpointer):
+    model = ScriptedModel()
+    graph = StateGraph(MessagesState)
+    graph.add_node("clerk", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_node("tools", ToolNode([count_stock]))
+    graph.add_edge(START, "clerk")
+    graph.add_conditional_edges("clerk", tools_condition)
+    graph.add_edge("tools", "clerk")
+    return graph.compile(checkpointer=checkpointer)
+
+
+def ask(agent, question, thread_id):
+    state = agent.invoke(
+        {"messages": [("user", question)]}, {"configurable": {"thread_id": thread_id}}
+    )
+    return state["messages"][-1].content
+
+
+def main():
+    with lucky_local.open() as store:
+        provider = TracerProvider()
+        exporter = LuckySpanExporter(store, workflow_id="shop")
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+        LangChainInstrumentor().instrument(tracer_provider=provider)
+        agent = build_agent(LuckySaver(store))
+
+        # As it is, each run of the agent becomes an invocation.
+        print(ask(agent, "How much tea?", lucky_local.new_id("thread")))
+
+        # Inside a block, its spans join an invocation that you name and score.
+        store.ensure_workflow_exists("shop")
+        version = store.create_workflow_version(
+            workflow_id="shop", dsl={"model": "scripted"}, commit_message="Look it up first"
+        )
+        question = "How much rice?"
+        with store.invocation(lucky_local.new_id("wfi"), version, workflow_input=question) as run:
+            run.output = ask(agent, question, run.wf_invocation_id)
+            run.fitness = "12" in run.output
+        print(run.output)
+
+        provider.shutdown()
+        print(f"See it with: lucky show {run.wf_invocation_id}")
+
+
+if __name__ == "__main__":
+    main()

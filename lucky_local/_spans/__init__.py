@@ -1,0 +1,1 @@
+"""OpenTelemetry spans as rows. The exporter and the file import share it, and it needs no SDK."""
