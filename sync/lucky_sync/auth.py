@@ -13,7 +13,7 @@ from lucky_schema.errors import Offline, SyncError, SyncPaused
 from lucky_sync.locks import holding
 from lucky_sync.logins import Login, LoginFile
 from lucky_sync.settings import Settings
-from lucky_sync.transport import Transport
+from lucky_sync.transport import AuthRefused, Transport
 
 _MARGIN = 0.1
 """The last part of a token's life, in which it is replaced before use."""
@@ -85,7 +85,7 @@ class Account:
         auth = self._transport.supabase(self._settings.public_key()).auth
         request = auth.refresh_session(login.refresh_token)
         advice = "The login has ended: {}. Run `lucky login`."
-        renewed = _required(await _answer(request, advice, login.refresh_token))
+        renewed = _required(await _answer(request, advice))
         self._file.write(renewed)
         return renewed
 
@@ -95,10 +95,10 @@ class Account:
         auth = self._transport.supabase(self._settings.public_key()).auth
         if sign_up:
             request = auth.sign_up({"email": email, "password": password})
-            return await _answer(request, "Cannot sign up: {}.", password)
+            return await _answer(request, "Cannot sign up: {}.")
         request = auth.sign_in_with_password({"email": email, "password": password})
         advice = "Cannot sign in: {}. For a new account, run `lucky login --sign-up`."
-        return await _answer(request, advice, password)
+        return await _answer(request, advice)
 
 
 def _required(login: Login | None) -> Login:
@@ -107,12 +107,11 @@ def _required(login: Login | None) -> Login:
     return login
 
 
-async def _answer(request: Awaitable[AuthResponse], advice: str, secret: str) -> Login | None:
+async def _answer(request: Awaitable[AuthResponse], advice: str) -> Login | None:
     try:
         session = (await request).session
-    except AuthError as error:
-        cause = "it was refused" if len(secret) > 7 and secret in error.message else error.message
-        raise SyncPaused(advice.format(cause.rstrip("."))) from None
+    except (AuthRefused, AuthError) as error:
+        raise SyncPaused(advice.format(str(error).rstrip("."))) from None
     except (ValidationError, ValueError):  # its text would quote the tokens
         raise Offline("The server's answer to signing in was not Supabase's.") from None
     if session is None:

@@ -1,18 +1,20 @@
 """Running sync's coroutines on a thread of their own, for programs that are doing other things."""
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401 (its exit hook must be older than ours, to run later)
 import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Generic, TypeVar
 
 from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.database import Database
 from lucky_schema.errors import PersistenceError, warn
-from lucky_sync import rounds, status
+from lucky_sync import outbox, rounds, settings, status
 from lucky_sync.daemon import Daemon
 
 T = TypeVar("T")
@@ -76,11 +78,19 @@ class BackgroundSync:
         if daemon is None or self._pid != os.getpid():  # a forked child has no such thread
             return
         daemon.cancel()
+        on_disk = self._database.path is not None
         try:
-            before = self._database.read(status.backlog)
-            if before.pending or before.checkpoints_unsent:
+            if self._has_more_to_send():
                 Errand(self._database, rounds.sync).result(self._flush_timeout)
+            if not on_disk and self._database.read(status.backlog).set_aside:
+                warn("The server refused some rows of this in-memory store, and they are lost.")
         except (PersistenceError, TimeoutError) as error:
             cause = str(error) or f"Time ran out after {self._flush_timeout:g} s."
-            kept = "`lucky sync` sends them later" if self._database.path else "they are lost"
+            kept = "`lucky sync` sends them later" if on_disk else "they are lost"
             warn(f"Some rows were not synced at close; {kept}. {cause}")
+
+    def _has_more_to_send(self) -> bool:
+        if self._database.read(partial(status.backlog, system=False)).pending:
+            return True
+        checkpoints = self._database.read(partial(outbox.any_pending, tables=outbox.SYSTEM_TABLES))
+        return checkpoints and settings.load().secret_key is not None

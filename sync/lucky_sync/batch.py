@@ -12,12 +12,16 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_schema.catalog import TABLES, Record, Table
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import ID
 from lucky_sync import outbox, privacy, wire
 from lucky_sync.outbox import Hold, Key
 from lucky_sync.redact import NO_PATTERNS, Redactor
 
 BEST_VERSION = "best_workflow_version_id"
 """The one reference to a later table. A generation goes up without it until that has arrived."""
+
+_BAD_ID = "Its ID has a control character, or is not UTF-8."
 
 
 @dataclass(slots=True)
@@ -89,12 +93,21 @@ def _tolerantly(text: bytes) -> str:
     return text.decode("utf-8", "surrogateescape")
 
 
+def _is_id(text: str) -> bool:
+    try:
+        ID.encode(text, "id")
+    except InvalidInput:
+        return False
+    return True
+
+
 class _Chooser:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self.batch = Batch(privacy.load(db))
         self._redactor = Redactor(self.batch.rules.all_patterns)
-        used = privacy.redactors_used(db)
+        # A row of one's own that was pulled is here as the server has it, under no pattern.
+        used = [NO_PATTERNS, *privacy.redactors_used(db)]
         self._earlier = [r for r in used if r.patterns != self._redactor.patterns]
         self._any_held = db.execute("SELECT 1 FROM lucky_held LIMIT 1").fetchone() is not None
 
@@ -122,14 +135,18 @@ class _Chooser:
         if record[table.key] is None:
             batch.held[key] = (change, None)
             return
+        if not _is_id(row_id):
+            batch.held[key] = (change, Hold("refused", _BAD_ID, (table.key,)))
+            return
         earlier_hold = outbox.hold_on(self._db, key) if self._any_held else None
         if earlier_hold and earlier_hold.why == "local":
             hold: Hold | None = earlier_hold
         else:
-            hold = Hold("private") if is_private else self._wait_for_parents(table, key, record)
+            hold = Hold("private") if is_private else None
         if hold is None:
             try:
-                outgoing = self._outgoing(table, record, change, revision, sent)
+                if (hold := self._wait_for_parents(table, key, record)) is None:
+                    outgoing = self._outgoing(table, record, change, revision, sent)
             except (ValueError, RecursionError, ArithmeticError):
                 hold = Hold("refused", "It holds text that is not UTF-8, or JSON past the limits.")
         if hold:

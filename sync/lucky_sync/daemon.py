@@ -37,7 +37,6 @@ class Daemon:
         self._interval, self._pull = interval, pull
         self._failures = 0
         self._problem: str | None = None
-        self._set_aside = 0
         self._batch_size = BatchSize()
 
     async def run(self, *, stand_by: bool = False) -> None:
@@ -105,7 +104,7 @@ class Daemon:
     async def _round(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
         async with locks.turn(self._database.blocking):
             await link.greet()
-            self._tell(await rounds.exchange(link, pusher, pull, always_note=first))
+            self._tell(await rounds.carry(link, pusher, pull, always_note=first))
 
     def _tell(self, report: SyncReport) -> None:
         if report.sent:
@@ -118,9 +117,8 @@ class Daemon:
                 "Pulled %d new and %d changed rows (%d skipped)",
                 *(pulled.added, pulled.updated, pulled.skipped),
             )
-        if report.set_aside > self._set_aside:
-            log.warning("%d rows are set aside. See `lucky conflicts`.", report.set_aside)
-        self._set_aside = report.set_aside
+        if report.set_aside:
+            log.warning("Set %d rows aside. See `lucky conflicts`.", report.set_aside)
 
     def _backoff(self, attempt: RetryCallState) -> float:
         """Log a failure, once while it stays the same, and say how long to wait."""

@@ -26,6 +26,7 @@ class Hello(BaseModel):
     instance: str | None = None
     schema_version: int = Field(0, alias="schema")
     adopted: bool = False
+    private_messages: bool = False
     remembered: bool = True
 
 

@@ -29,11 +29,34 @@ def is_settled(db: Connection, key: Key) -> bool:
     return outbox.entry(db, key).relation is not None and rows.exists(db, TABLES[key[0]], key[1])
 
 
-class Merge:
-    """One page of rows with the parents that they need, inside one write transaction."""
+def has_cleared_the_way(db: Connection) -> bool:
+    """Whether a local row that kept the server's out has since been sent, replaced or deleted."""
+    return not all(outbox.is_unsent(db, tuple(key)) for key in state.get(db, "in_the_way", []))
 
-    def __init__(self, db: Connection, user: str | None, adopted: bool, report: PullReport) -> None:
+
+def start_over(db: Connection) -> None:
+    """Let the next pulls go back for the rows that were left out."""
+    state.put(db, "in_the_way", None)
+    state.forget_cursors(db)
+
+
+class Merge:
+    """One page of rows with the parents that they need, inside one write transaction.
+
+    `skipped` is shared by the pages of a pull, so that each row is reported once.
+    """
+
+    def __init__(
+        self,
+        db: Connection,
+        user: str | None,
+        adopted: bool,
+        report: PullReport,
+        skipped: set[Key] | None = None,
+    ) -> None:
         self._db, self._user, self._report = db, user, report
+        self._skipped = set() if skipped is None else skipped
+        self._in_the_way: set[Key] = set()
         self._likeness = Likeness(db, adopted)
         self._left_out: set[Key] = set()
         self._acknowledged: list[tuple[str, str, str, str | None, int]] = []
@@ -47,9 +70,12 @@ class Merge:
         for row in ordered:
             if problem := row.flaw or self._clash(row, local[row.key]):
                 self._leave_out(row, problem)
+            elif local[row.key] is None and self._was_dropped(row):
+                self._left_out.add(row.key)
         # Generations and versions refer forwards, so one pass does not find every orphan.
         while self._left_out and sum(map(self._leave_out_if_orphaned, ordered)):
             pass
+        pruned = set() if unprune else self._staying_pruned(ordered)
         with state.rules_off(db):
             for row in ordered:
                 if self._left_out and (
@@ -59,15 +85,23 @@ class Merge:
                 try:
                     if mine := local[row.key]:
                         self._update(row, mine)
-                    elif unprune or not self._was_pruned(row):
+                    elif row.key not in pruned:
                         self._insert(row)
                 except sqlite3.IntegrityError as error:
                     self._leave_out(row, f"It cannot be stored here: {error}.")
         outbox.acknowledge(db, self._acknowledged)
+        if self._in_the_way:
+            earlier = map(tuple, state.get(db, "in_the_way", []))
+            state.put(db, "in_the_way", sorted({*earlier, *self._in_the_way}))
 
     def _leave_out(self, row: ServerRow, reason: str) -> None:
         self._left_out.add(row.key)
-        self._report.skip(RowProblem(*row.key, reason))
+        self._skip(row, reason)
+
+    def _skip(self, row: ServerRow, reason: str, fields: tuple[str, ...] = ()) -> None:
+        if row.key not in self._skipped:
+            self._skipped.add(row.key)
+            self._report.skip(RowProblem(*row.key, reason, fields))
 
     def _leave_out_if_orphaned(self, row: ServerRow) -> bool:
         if row.key not in self._left_out:
@@ -87,6 +121,7 @@ class Merge:
         if not fields:
             return None
         self._set_aside(row, "The server has a different row with this ID.", fields)
+        self._in_the_way.add(row.key)
         return f"This file has a different, unsent row with its ID. {_ADVICE}"
 
     def _set_aside(self, row: ServerRow, reason: str, fields: list[str]) -> None:
@@ -94,6 +129,23 @@ class Merge:
         if not (held and held.why == "local"):
             self._db.execute(f"DELETE FROM lucky_outbox WHERE {outbox.ONE_ROW}", row.key)
             outbox.hold(self._db, row.key, Hold("refused", reason, tuple(fields)))
+
+    def _was_dropped(self, row: ServerRow) -> bool:
+        """Whether it is a node that an unsent replacement of its version has removed."""
+        if row.table.name != "NodeVersion" or not outbox.entry(self._db, row.key).tokens:
+            return False
+        version = ("WorkflowVersion", str(row.record["wf_version_id"]))
+        if not outbox.is_unsent(self._db, version):
+            return False
+        self._in_the_way.add(version)
+        return True
+
+    def _staying_pruned(self, ordered: list[ServerRow]) -> set[Key]:
+        """Pruned rows, less those that another invocation's rows refer to."""
+        pruned = {row.key for row in ordered if self._was_pruned(row)}
+        if pruned:
+            pruned -= {key for row in ordered if row.key not in pruned for key in parents_of(row)}
+        return pruned
 
     def _was_pruned(self, row: ServerRow) -> bool:
         if row.table.name not in ("NodeInvocation", "Message"):
@@ -154,7 +206,7 @@ class Merge:
 
     def _conflict(self, row: ServerRow, reason: str, fields: list[str]) -> None:
         self._set_aside(row, reason, fields)
-        self._report.skip(RowProblem(*row.key, f"{reason} {_ADVICE}", tuple(fields)))
+        self._skip(row, f"{reason} {_ADVICE}", tuple(fields))
 
     def overwrite(self, row: ServerRow, mine: Record, wanted: Record) -> None:
         table = row.table

@@ -65,9 +65,10 @@ def any_pending(db: Connection, tables: Iterable[Table[Any]]) -> bool:
     return any(db.execute(sql, (table.name,)).fetchone() for table in tables)
 
 
-def clear(db: Connection, changes: Iterable[tuple[str, str, int]]) -> None:
+def clear(db: Connection, changes: Iterable[tuple[str, str | bytes, int]]) -> None:
     """Take rows out of the outbox, unless they have been written again since they were read."""
-    db.executemany(f"DELETE FROM lucky_outbox WHERE {ONE_ROW} AND change = ?", changes)
+    sql = "DELETE FROM lucky_outbox WHERE tbl = ? AND row_id = cast(? AS text) AND change = ?"
+    db.executemany(sql, changes)
 
 
 def hold(db: Connection, key: Key, held: Hold) -> None:

@@ -48,6 +48,8 @@ class _Cursor:
     horizon: int | None = None
     table: str | None = None
     after: tuple[int, str] | None = None
+    private_messages: bool = False
+    """Whether the server was keeping teammates' messages back."""
 
 
 class Puller:
@@ -57,6 +59,7 @@ class Puller:
         self._link, self._database = link, link.database
         self._report, self._on_page = report, on_page
         self._page_rows = PAGE_ROWS
+        self._skipped: set[Key] = set()
 
     async def everything(self) -> None:
         await self.follow(self._link.server, outbox.TEAM_TABLES, None)
@@ -87,7 +90,12 @@ class Puller:
     async def follow(self, server: Server, tables: list[Table[Any]], scope: Scope) -> None:
         """Bring what has changed within `scope` since its cursor."""
         name = f"cursor:{json.dumps(scope)}"
+        if await self._database.read(merge.has_cleared_the_way):
+            await self._database.write(merge.start_over)
         cursor = _Cursor(**await self._database.read(lambda db: state.get(db, name, {})))
+        private = self._link.hello.private_messages
+        if cursor.private_messages and not private:
+            cursor = _Cursor()
         names = [table.name for table in tables]
         while True:
             start = names.index(cursor.table) if cursor.table in names else 0
@@ -97,12 +105,13 @@ class Puller:
                 continue
             if not page.rows or page.table is None:
                 if cursor.horizon is not None:
-                    done = asdict(_Cursor(since=cursor.horizon))
+                    done = asdict(_Cursor(since=cursor.horizon, private_messages=private))
                     await self._database.write(partial(state.put, key=name, value=done))
                 return
             found = [wire.decode(TABLES[page.table], item) for item in page.rows]
             horizon = page.horizon if cursor.horizon is None else cursor.horizon
-            cursor = _Cursor(cursor.since, horizon, page.table, (found[-1].xid, found[-1].key[1]))
+            last = (found[-1].xid, found[-1].key[1])
+            cursor = _Cursor(cursor.since, horizon, page.table, last, private)
             await self._take(server, found, scope, {name: asdict(cursor)})
             self._on_page()
 
@@ -139,7 +148,7 @@ class Puller:
         def apply(db: Connection) -> None:
             hello = self._link.hello
             self._link.bind(db)
-            merging = merge.Merge(db, hello.user, hello.adopted, self._report)
+            merging = merge.Merge(db, hello.user, hello.adopted, self._report, self._skipped)
             merging.apply(incoming, absent, unprune=scope is not None)
             for key, value in progress.items():
                 state.put(db, key, value)

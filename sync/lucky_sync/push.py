@@ -25,6 +25,8 @@ from lucky_sync.transport import Dropped, TooMuch
 MOST_ROWS = 2000
 MOST_BYTES = 2_000_000
 """Both are far inside the eight seconds that hosted Supabase gives a statement."""
+SMALL_BYTES = 64_000
+"""No proxy objects to this size, so a connection that breaks under it is simply broken."""
 IN_FLIGHT = 3
 
 _Flight = tuple[Batch, "asyncio.Task[Receipt]"]
@@ -52,7 +54,10 @@ class Pusher:
         self._size = size or BatchSize()
 
     async def push(self, report: SyncReport, on_batch: Callable[[], object] = lambda: None) -> None:
-        """Send what is pending. The caller has the turn, and has greeted the server."""
+        """Send what is pending. The caller has the turn, and has greeted the server.
+
+        `report.set_aside` grows by the rows that this push sets aside.
+        """
         for server, tables in self._link.lanes():
             while await self._push_some(server, tables, report, on_batch):
                 pass
@@ -72,7 +77,7 @@ class Pusher:
             while batch or flights:
                 if batch:
                     more |= batch.is_full
-                    if not await self._launch(server, batch, flights):
+                    if not await self._launch(server, batch, flights, report):
                         more, batch = True, None
                 if flights and (batch is None or len(flights) >= IN_FLIGHT):
                     more |= await self._land(*flights.popleft(), report)
@@ -101,7 +106,9 @@ class Pusher:
         companion = self._choose(db, [table], after=next(reversed(rows)))
         return companion if companion.count or companion.held else None
 
-    async def _launch(self, server: Server, batch: Batch, flights: deque[_Flight]) -> bool:
+    async def _launch(
+        self, server: Server, batch: Batch, flights: deque[_Flight], report: SyncReport
+    ) -> bool:
         def note(db: Connection) -> bool:
             if batch.count:
                 self._link.bind(db)
@@ -112,6 +119,7 @@ class Pusher:
         await self._leave_what_was_sent_otherwise(server, batch)
         if not await self._database.write(note):
             return False
+        report.set_aside += sum(1 for _, h in batch.held.values() if h and h.why == "refused")
         if batch.count:
             request = server.call("lucky_push", Receipt, batch.as_json(), revision=batch.revision)
             flights.append((batch, asyncio.create_task(request)))
@@ -122,8 +130,10 @@ class Pusher:
     ) -> bool:
         try:
             answer = await request
-        except Dropped:  # some proxies hang up on a large body, and do not say 413
+        except Dropped as error:  # some proxies hang up on a large body, and do not say 413
             self._size.halve(batch)
+            if batch.count > 1 and batch.size > SMALL_BYTES and not error.timed_out:
+                raise _Shrunk from None
             raise
         except TooMuch as error:
             if batch.count > 1:

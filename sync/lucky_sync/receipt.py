@@ -36,8 +36,11 @@ def before_sending(db: Connection, batch: Batch) -> bool:
     """Note the batch's token and its holds. False if the privacy rules changed meanwhile."""
     if privacy.load(db) != batch.rules:
         return False
-    for key, (change, hold) in batch.held.items():
-        outbox.clear(db, [(*key, change)])
+    for (table, row_id), (change, hold) in batch.held.items():
+        # The shell may have written an ID that is not UTF-8, which only bytes can name.
+        stored_id = row_id.encode(errors="surrogateescape")
+        outbox.clear(db, [(table, stored_id, change)])
+        key = (table, stored_id.decode(errors="replace"))
         if hold:
             outbox.hold(db, key, hold)
         elif not outbox.is_pending(db, key):
@@ -59,6 +62,7 @@ def settle(db: Connection, batch: Batch, receipt: Receipt, report: SyncReport) -
             line = lines.get(row_id)
             if line and line.outcome in ("refused", "waiting"):
                 outbox.hold(db, (name, row_id), _hold_for(db, line))
+                report.set_aside += line.outcome == "refused"
                 continue
             relation, revision = (line.outcome, line.revision) if line else ("own", batch.revision)
             acknowledged.append((name, row_id, relation, revision, receipt.xid))

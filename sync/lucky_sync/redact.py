@@ -12,10 +12,14 @@ from lucky_schema.kinds import TEXT
 
 MARK = "[REDACTED]"
 
-_START = r"(?<![A-Za-z0-9])"
+# Not inside a word. A quoted log or URL may have an escape such as \n or %3D just before a key.
+_AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=%[0-9A-F]{2})"
+_START = rf"(?:(?<![A-Za-z0-9])|{_AFTER_ESCAPE})"
 KEY_FORMATS = {
-    # OpenAI, Anthropic, OpenRouter, DeepSeek. The digit or capital tells a key from a slug.
-    _START + r"sk-(?=[\w-]{0,200}[0-9A-Z])[A-Za-z0-9_-]{20,}": ("sk-",),
+    # OpenAI, Anthropic, OpenRouter, DeepSeek. Unlike a slug, a key has a digit or a capital, and
+    # is very long or has a long stretch without a dash.
+    rf"(?a){_START}sk-"
+    r"(?=[\w-]{0,60}[0-9A-Z])(?=[\w-]{60}|[\w-]{0,40}?[A-Za-z0-9]{20})[\w-]{20,}": ("sk-",),
     _START + r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}": ("k_live_", "k_test_"),  # Stripe
     _START + r"gsk_[A-Za-z0-9]{30,}": ("gsk_",),  # Groq
     _START + r"xai-[A-Za-z0-9]{30,}": ("xai-",),
@@ -28,8 +32,12 @@ KEY_FORMATS = {
     _START + r"glpat-[A-Za-z0-9_-]{20,}": ("glpat-",),  # GitLab
     _START + r"xox[abeprs]-[A-Za-z0-9-]{10,}": ("xox",),  # Slack
     _START + r"(?:sb_secret_[A-Za-z0-9_-]{16,}|sbp_[a-f0-9]{40})": ("sb_", "sbp_"),  # Supabase
-    r"(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}+": (".eyJ",),  # JSON web tokens
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[A-Za-z0-9+/=\s:,]|\\n|-(?!----))*+"
+    # JSON web tokens
+    rf"(?a)(?:(?<![\w-])|{_AFTER_ESCAPE})"
+    r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}+": (".eyJ",),
+    # Text that only speaks of this header has no base64 after it.
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?=[\s\S]{0,150}?[A-Za-z0-9+/]{40})"
+    r"(?:[A-Za-z0-9+/=\s:,]|\\[nr]|-(?!----))*+"
     r"(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?": ("PRIVATE KEY",),
 }
 """Patterns, each with text of which a match must hold one. Looking for that is far quicker."""

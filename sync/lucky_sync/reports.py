@@ -58,8 +58,9 @@ class VerifyReport:
     differing: int = 0
     unsent: int = 0
     behind: int = 0
-    """Teammates' rows that have changed since they were pulled. A pull brings them up to date."""
+    """Rows that their owner has since changed from another file. A pull brings them up to date."""
     repaired: int = 0
+    """Of the missing and differing rows, how many matched when they were checked again."""
     problems: list[RowProblem] = field(default_factory=list)
 
     @property

@@ -6,7 +6,7 @@ from functools import partial
 from sqlite3 import Connection
 
 from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.errors import StorageError, SyncError
+from lucky_schema.errors import PersistenceError, StorageError
 from lucky_schema.kinds import now, stamp
 from lucky_sync import locks, settings, state, status, threads
 from lucky_sync.link import Link, connect
@@ -51,7 +51,7 @@ async def noting_problems(database: AsyncDatabase) -> AsyncIterator[None]:
     """Keep the reason that a sync stopped, for `lucky status`."""
     try:
         yield
-    except SyncError as error:
+    except PersistenceError as error:
         problem = str(error)
         with suppress(StorageError):
             if await database.read(partial(state.get, key="problem")) != problem:
@@ -69,20 +69,28 @@ async def sync(
 async def exchange(
     link: Link, pusher: Pusher, pull: bool, progress: Progress = QUIET, *, always_note: bool = True
 ) -> SyncReport:
-    """Push, and then perhaps pull."""
+    """Push, perhaps pull, and count what is left."""
+    report = await carry(link, pusher, pull, progress, always_note=always_note)
+    left = await link.database.read(partial(status.backlog, system=False))
+    report.pending, report.kept_local = left.pending, left.kept_local
+    report.set_aside, report.waiting = left.set_aside, left.waiting
+    return report
+
+
+async def carry(
+    link: Link, pusher: Pusher, pull: bool, progress: Progress = QUIET, *, always_note: bool = True
+) -> SyncReport:
+    """`exchange` without the count, which takes longer the more rows stay behind."""
     database, report = link.database, SyncReport(identity=link.identity)
     total = None
     if progress is not QUIET:
-        before = await database.read(status.backlog)
-        total = before.pending + (before.checkpoints_unsent if link.admin else 0)
+        before = await database.read(partial(status.backlog, system=link.admin is not None))
+        total = before.pending + before.checkpoints_unsent
         progress.advanced("Sending", 0, total)
     await pusher.push(report, lambda: progress.advanced("Sending", report.sent, total))
     if pull:
         report.pulled = PullReport()
         await _puller(link, report.pulled, progress).everything()
-    left = await database.read(status.backlog)
-    report.pending, report.kept_local = left.pending, left.kept_local
-    report.set_aside, report.waiting = left.set_aside, left.waiting
     if always_note or report.sent:
         await database.write(_note_success)
     return report
@@ -122,11 +130,8 @@ async def verify(
         verifier = Verifier(link, report, repair)
         await verifier.run(lambda: progress.advanced("Checking", report.checked))
         if repair:
-            before = await database.read(status.backlog)
-            await exchange(link, Pusher(link), pull=False, progress=progress)
-        left = await database.read(status.backlog)
+            await carry(link, Pusher(link), pull=False, progress=progress)
+            report.repaired = await verifier.count_repaired()
+        left = await database.read(partial(status.backlog, system=False))
     report.unsent = left.pending + left.set_aside + left.waiting
-    if repair:
-        stuck = max(0, left.set_aside + left.waiting - before.set_aside - before.waiting)
-        report.repaired = max(0, verifier.queued - stuck)
     return report

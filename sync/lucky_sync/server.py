@@ -16,6 +16,7 @@ from lucky_sync.transport import TokenRejected, TooMuch, Transport
 
 SCHEMA = len(SUPABASE_MIGRATIONS)
 ATTEMPTS = 3
+PAUSE = 0.2
 LONGEST_PAUSE = 5.0
 """A server that asks for a longer wait is left to the daemon, or to the next sync."""
 
@@ -36,7 +37,7 @@ def _is_brief(error: BaseException) -> bool:
 
 def _pause(attempt: RetryCallState) -> float:
     error = attempt.outcome.exception() if attempt.outcome else None
-    return getattr(error, "retry_after", None) or 0.2 * (attempt.attempt_number - 1)
+    return getattr(error, "retry_after", None) or PAUSE * (attempt.attempt_number - 1)
 
 
 class Server:

@@ -46,11 +46,14 @@ class Settings(BaseSettings):
             return f"https://{project}.supabase.co"
         try:
             parts = urlsplit(project)
-            is_plain = parts.port != 0 and not (parts.username or parts.query or parts.fragment)
+            is_plain = parts.port != 0 and not (
+                "@" in parts.netloc or parts.query or parts.fragment
+            )
             host = parts.hostname if is_plain and parts.scheme in ("http", "https") else None
         except ValueError:
             host = None
-        if not host or re.search(r"\s", project):  # not echoed: it may be a pasted password
+        # It is not echoed, since it may be a pasted password.
+        if not host or " " in project or not project.isprintable():
             raise SyncPaused("SUPABASE_URL must look like https://<project>.supabase.co.")
         if parts.scheme == "http" and not (is_loopback(host) or self.allow_http):
             raise SyncPaused(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import TIME
 from lucky_sync import privacy, state
+from lucky_sync.outbox import TEAM_TABLES
 from lucky_sync.reports import SyncStatus
 
 _UNIX_EPOCH_AS_JULIAN_DAY = 2440587.5
@@ -33,10 +34,11 @@ class Backlog(NamedTuple):
     oldest_pending: datetime | None
 
 
-def backlog(db: Connection) -> Backlog:
+def backlog(db: Connection, *, system: bool = True) -> Backlog:
+    """Without `system`, checkpoints are not counted. They may pile up, unsent, for good."""
     rules, held = privacy.load(db), dict(db.execute(_HELD))
-    pending, system, private, times = 0, 0, 0, []
-    for table in TABLES.values():
+    pending, checkpoints, private, times = 0, 0, 0, []
+    for table in TABLES.values() if system else TEAM_TABLES:
         condition = rules.private_when(table)
         if condition != "0":
             condition = f"""EXISTS (SELECT 1 FROM {table.quoted}
@@ -49,7 +51,7 @@ def backlog(db: Connection) -> Backlog:
         ).fetchone()
         private += total - going
         if table.is_system:
-            system += going
+            checkpoints += going
         elif going:
             pending += going
             times.append((oldest - _UNIX_EPOCH_AS_JULIAN_DAY) * 86400)
@@ -58,7 +60,7 @@ def backlog(db: Connection) -> Backlog:
         set_aside=held.get("set_aside", 0),
         waiting=held.get("waiting", 0),
         kept_local=held.get("kept_local", 0) + private,
-        checkpoints_unsent=system,
+        checkpoints_unsent=checkpoints,
         oldest_pending=datetime.fromtimestamp(round(min(times), 3), UTC) if times else None,
     )
 

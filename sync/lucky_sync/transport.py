@@ -4,7 +4,9 @@ supabase-py alone would follow redirects with our keys, accept a captive portal'
 the status and Retry-After of an error.
 """
 
+import json
 import re
+import ssl
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -20,11 +22,17 @@ TIMEOUT = httpx.Timeout(60, connect=10)
 LONGEST_RETRY_AFTER = 3600.0
 SET_UP_ADVICE = "Ask an admin to run `lucky remote setup --database-url URL`."
 
+_AUTH = "/auth/v1/"
+_KEY_HEADERS = ("apikey", "authorization")
 _NO_SCHEMA = ("PGRST202", "PGRST205", "42883", "42P01", "42703", "3F000")
 
 
 class TokenRejected(SyncPaused):
     """The access token has expired, or is no good."""
+
+
+class AuthRefused(SyncPaused):
+    """The Auth service said no. The message is its reason."""
 
 
 class TooMuch(SyncError):
@@ -38,13 +46,22 @@ class TooMuch(SyncError):
 class Dropped(Offline):
     """The connection broke or fell silent with a request under way."""
 
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
 
 class Transport(httpx.AsyncClient):
     def __init__(self, url: str) -> None:
         self.url = url
         # A proxy from the environment must not be handed keys that were meant for loopback.
         trust_env = not is_loopback(httpx.URL(url).host)
-        super().__init__(timeout=TIMEOUT, follow_redirects=False, trust_env=trust_env)
+        # Loading certificates takes longer than a small sync, and a local server needs none.
+        is_local = url.startswith("http:") and not trust_env
+        verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_local else True
+        super().__init__(
+            timeout=TIMEOUT, follow_redirects=False, trust_env=trust_env, verify=verify
+        )
 
     def supabase(self, key: str) -> AsyncClient:
         options = AsyncClientOptions(
@@ -58,19 +75,18 @@ class Transport(httpx.AsyncClient):
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Offline(f"Cannot reach {self.url}: {_cause(error)}.") from None
         except httpx.RequestError as error:
-            raise Dropped(f"The connection to {self.url} broke: {_cause(error)}.") from None
+            message = f"The connection to {self.url} broke: {_cause(error)}."
+            raise Dropped(message, timed_out=isinstance(error, httpx.TimeoutException)) from None
         is_json = "json" in response.headers.get("content-type", "")
         if response.status_code == 204 or (response.is_success and is_json):
             return response
-        if error_ := self._failure(request, response):
-            raise error_
-        return response
+        raise self._failure(request, response)
 
-    def _failure(self, request: httpx.Request, response: httpx.Response) -> SyncError | None:
-        """None for a refusal by the Auth service, which its own client explains."""
-        status, body = response.status_code, _json_object(response)
+    def _failure(self, request: httpx.Request, response: httpx.Response) -> SyncError:
+        status, body = response.status_code, _json_object(response.content)
         code = str(body.get("code") or "")
-        message = _without_credentials(str(body.get("message") or body.get("msg") or ""), request)
+        words = body.get("message") or body.get("msg") or body.get("error_description") or ""
+        message = _without_credentials(str(words), request)
         said = f"HTTP {status}{f' {message}' if message else ''}"
         if status == 413 or code == "57014":
             return TooMuch(f"The server could not take it: {said}", timed_out=code == "57014")
@@ -87,8 +103,8 @@ class Transport(httpx.AsyncClient):
             )
         if "api key" in message.lower():
             return SyncPaused(f"The server does not accept the key ({said}). Check your settings.")
-        if "/auth/v1/" in request.url.path:
-            return None
+        if _AUTH in request.url.path:
+            return AuthRefused(message or said)
         if status == 401:
             return TokenRejected(f"The server does not accept the login or key ({said}).")
         return SyncPaused(f"The server refused the request: {said}. Run `lucky doctor`.")
@@ -98,17 +114,22 @@ def _cause(error: Exception) -> str:
     return str(error).rstrip(".") or type(error).__name__
 
 
-def _json_object(response: httpx.Response) -> dict[str, Any]:
+def _json_object(content: bytes) -> dict[str, Any]:
     try:
-        body = response.json()
+        body = json.loads(content)
     except ValueError:
         return {}
     return body if isinstance(body, dict) else {}
 
 
 def _without_credentials(message: str, request: httpx.Request) -> str:
-    for header in ("apikey", "authorization"):
-        if secret := request.headers.get(header, "").removeprefix("Bearer "):
+    sent = _json_object(request.content) if _AUTH in request.url.path else {}
+    secrets = [
+        *(request.headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS),
+        *(sent.get(name, "") for name in ("password", "refresh_token")),
+    ]
+    for secret in secrets:
+        if len(secret) > 5:  # a shorter one is in ordinary words, and is no valid password
             message = message.replace(secret, MARK)
     return message[:300]
 

@@ -1,5 +1,7 @@
 """Comparing both sides by digest, and downloading only the rows whose digests differ."""
 
+import json
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from sqlite3 import Connection
@@ -13,6 +15,7 @@ from lucky_sync.link import Link
 from lucky_sync.outbox import Hold
 from lucky_sync.redact import Redactor
 from lucky_sync.reports import MOST_LISTED, RowProblem, VerifyReport
+from lucky_sync.server import Server
 
 CHUNK_ROWS = 2000
 CHUNK_BYTES = 8_000_000
@@ -24,39 +27,58 @@ class Verifier:
 
     def __init__(self, link: Link, report: VerifyReport, repair: bool) -> None:
         self._link, self._report, self._repair = link, report, repair
-        self.queued = 0
-        """How many rows a repair has made pending."""
+        self._queued: defaultdict[str, list[str]] = defaultdict(list)
 
     async def run(self, on_chunk: Callable[[], object]) -> None:
-        database = self._link.database
-        run = database.write if self._repair else database.read
         for server, tables in self._link.lanes():
             for table in tables:
-                names, after = wire.compared_columns(table), ""
-                while digests := await database.read(partial(_digests, table, names, after)):
-                    unlike = await server.unlike(table, names, digests)
-                    for start in range(0, len(unlike), CLOSE_LOOK_ROWS):
-                        ids = unlike[start : start + CLOSE_LOOK_ROWS]
-                        await run(partial(self._judge, table, ids, await server.fetch(table, ids)))
-                    self._report.checked += len(digests)
-                    after = next(reversed(digests))
-                    on_chunk()
+                await self._check(server, table, None, on_chunk)
+
+    async def count_repaired(self) -> int:
+        """After the push: how many of the rows that a repair made pending now match."""
+        after = VerifyReport()
+        again = Verifier(self._link, after, repair=False)
+        for server, tables in self._link.lanes():
+            for table in tables:
+                for ids in _in_chunks(self._queued[table.name], CHUNK_ROWS):
+                    await again._check(server, table, ids, lambda: None)
+        return after.checked - after.missing - after.differing
+
+    async def _check(
+        self,
+        server: Server,
+        table: Table[Any],
+        only: list[str] | None,
+        on_chunk: Callable[[], object],
+    ) -> None:
+        database = self._link.database
+        run = database.write if self._repair else database.read
+        names, after = wire.compared_columns(table), ""
+        while digests := await database.read(partial(_digests, table, names, after, only)):
+            for ids in _in_chunks(await server.unlike(table, names, digests), CLOSE_LOOK_ROWS):
+                await run(partial(self._judge, table, ids, await server.fetch(table, ids)))
+            self._report.checked += len(digests)
+            after = next(reversed(digests))
+            on_chunk()
 
     def _judge(
         self, table: Table[Any], ids: list[str], theirs: dict[str, wire.ServerRow], db: Connection
     ) -> None:
-        likeness, report = Likeness(db, self._link.hello.adopted), self._report
+        hello, report = self._link.hello, self._report
+        likeness = Likeness(db, hello.adopted)
         for row_id in ids:
             key, mine = (table.name, row_id), rows.fetch(db, table, row_id)
             if mine is None or outbox.is_unsent(db, key):  # it changed since its digest was taken
                 continue
             entry, row = outbox.entry(db, key), theirs.get(row_id)
             if row is None:
+                if hello.private_messages and table.name == "Message" and entry.relation != "own":
+                    continue  # it may be there, for its owner's eyes only
                 report.missing += 1
                 self._list(RowProblem(*key, "missing"))
                 if self._repair and entry.relation != "pulled":
                     outbox.send_again(db, key)
-                    self.queued += 1
+                    self._queued[table.name].append(row_id)
                 continue
             shared = entry.relation == "shared"
             compare = likeness.essential_differences if shared else likeness.differences
@@ -66,13 +88,20 @@ class Verifier:
                 fields = [
                     n for n in fields if row.record[n] is not None or table.columns[n].optional
                 ]
-            if fields and entry.relation == "pulled" and row.xid != entry.xid:
+            if fields and self._has_moved_on(row, entry):
                 report.behind += 1
             elif fields:
                 report.differing += 1
                 self._list(RowProblem(*key, "differs", tuple(fields)))
                 if self._repair and entry.relation != "pulled":
                     self._mend(db, row, entry, fields)
+
+    def _has_moved_on(self, row: wire.ServerRow, entry: outbox.Entry) -> bool:
+        if entry.relation == "pulled":
+            return row.xid != entry.xid
+        is_mine = entry.relation == "own" and row.belongs_to(self._link.hello.user)
+        is_later_push = row.token != entry.revision and row.xid > (entry.xid or 0)
+        return is_mine and is_later_push and not row.was_edited
 
     def _mend(
         self, db: Connection, row: wire.ServerRow, entry: outbox.Entry, fields: list[str]
@@ -81,7 +110,7 @@ class Verifier:
         was_altered = row.token == entry.revision or (row.revision or "").startswith("admin:")
         if row.belongs_to(self._link.hello.user) and was_altered:
             outbox.expect(db, row.key, row.revision)
-            self.queued += 1
+            self._queued[row.table.name].append(row.key[1])
         else:
             reason = "The server's copy was pushed from elsewhere, and differs."
             outbox.hold(db, row.key, Hold("refused", reason, tuple(fields)))
@@ -91,17 +120,24 @@ class Verifier:
             self._report.problems.append(problem)
 
 
-def _digests(table: Table[Any], names: list[str], after: str, db: Connection) -> dict[str, str]:
+def _in_chunks(ids: list[str], size: int) -> list[list[str]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
+def _digests(
+    table: Table[Any], names: list[str], after: str, only: list[str] | None, db: Connection
+) -> dict[str, str]:
     """The next acknowledged rows, as the server should have them."""
+    among = "?3 = 'null'" if only is None else "l.row_id IN (SELECT value FROM json_each(?3))"
     redactor = Redactor(privacy.load(db).all_patterns)
     cursor = db.execute(
         f"""SELECT l.relation, {table.select_list} FROM lucky_ledger AS l
         CROSS JOIN {table.quoted} ON {table.quoted}."{table.key}" = l.row_id
-        WHERE l.tbl = ?1 AND l.row_id > ?2 AND l.relation IS NOT NULL
+        WHERE l.tbl = ?1 AND l.row_id > ?2 AND l.relation IS NOT NULL AND {among}
             AND NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = ?1 AND row_id = l.row_id)
             AND NOT EXISTS (SELECT 1 FROM lucky_held WHERE tbl = ?1 AND row_id = l.row_id)
         ORDER BY l.row_id LIMIT {CHUNK_ROWS}""",
-        (table.name, after),
+        (table.name, after, json.dumps(only)),
     )
     digests, size = {}, 0
     for relation, *values in cursor:

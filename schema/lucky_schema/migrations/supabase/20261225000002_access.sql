@@ -120,9 +120,11 @@ begin
   was := to_jsonb(old);
   wanted := to_jsonb(new) - tbl.their_columns - 'lucky_xid';
   changed := array(select key from jsonb_each(wanted) where value is distinct from was -> key);
-  if not pushing and changed <@ '{updated_at}' and tbl.is_adopted or not pushing and changed = '{}' then
+  if not pushing and (changed = '{}' or tbl.is_adopted and changed = '{updated_at}') then
     return new;
-  elsif (is_admin or tbl.is_adopted and not pushing)
+  elsif (is_admin or tbl.is_adopted and not pushing
+      -- The writer that marks stale rows may be anyone, so a mark can change nothing else.
+      and changed <@ '{status,end_time,updated_at,error}')
     and tbl.name in ('WorkflowInvocation', 'NodeInvocation')
     and was ->> 'status' = 'running' and wanted ->> 'status' = 'failed'
   then

@@ -61,6 +61,7 @@ begin
     'instance', (select instance from lucky_private.server),
     'schema', (select count(*) from lucky_private.migrations),
     'adopted', (select bool_or(is_adopted) from lucky_private.tables),
+    'private_messages', (select private_messages from lucky_private.server),
     'remembered', coalesce(remembered, true));
 end $$;
 
@@ -81,6 +82,25 @@ returns text language sql stable as $$
   left join lucky_private.columns c on tbl.is_adopted
     and (c.schema_name, c.table_name, c.name) = ('public', tbl.name, wanted)
 $$;
+
+-- Removes the caller's nodes of a version, but for those that its replacement has kept.
+create function lucky_private.drop_replaced_nodes(version_id text, kept jsonb) returns void
+language plpgsql as $$
+declare
+  replaced constant text := format('from public."NodeVersion" where wf_version_id = %L
+    and not $1 ? node_version_id::text and lucky_rev is not null
+    and lucky_owner is not distinct from lucky_private.user_id()', version_id);
+  any_replaced boolean;
+begin
+  execute format('select exists (select %s)', replaced) into any_replaced using kept;
+  if not any_replaced then
+    return;
+  elsif not has_table_privilege('public."NodeVersion"', 'delete') then
+    raise exception 'It drops nodes, which this server lets no member delete. Create a new version.'
+      using errcode = 'LK001';
+  end if;
+  execute 'delete ' || replaced using kept;
+end $$;
 
 -- Decides what becomes of a row whose ID is taken. Returns null if it was written, and otherwise
 -- its line of the receipt. The note holds `base` (the tokens that the client expects), `acked`
@@ -133,9 +153,7 @@ begin
     if note ? 'nodes' and 'dsl' = any (differing) and lucky_private.without_memory(stored -> 'dsl')
       <> lucky_private.without_memory(incoming -> 'dsl')
     then
-      execute format('delete from public."NodeVersion"
-        where wf_version_id = %L and not $1 ? node_version_id::text and lucky_rev is not null',
-        sent ->> tbl.key) using note -> 'nodes';
+      perform lucky_private.drop_replaced_nodes(sent ->> tbl.key, note -> 'nodes');
     end if;
     return null;
   end if;
@@ -173,6 +191,10 @@ declare
   parents constant jsonb := coalesce(part -> 'parents', '{}');
   notes constant jsonb := part -> 'notes';
   insertion constant text := lucky_private.insert_statement(tbl, names);
+  -- A uuid column would respell an ID such as ABC…, which would then name another row in a pull.
+  id_form constant text := case when tbl.is_adopted and exists (select from lucky_private.columns
+      where (schema_name, table_name, name, type) = ('public', tbl.name, tbl.key, 'uuid'))
+    then '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' end;
   remaining jsonb := part -> 'rows';
   -- Lines that hold children back, kept apart because they are few and are read for every row.
   stopped jsonb := (select coalesce(jsonb_object_agg(t.key || '/' || l.key, true), '{}')
@@ -195,7 +217,9 @@ begin
   if not exists (select from jsonb_each_text(parents) p where p.value = tbl.name) and (
     stopped = '{}' or not exists (
       select from jsonb_array_elements(remaining) r, jsonb_each_text(parents) p
-      where stopped ? (p.value || '/' || (r.value ->> p.key))))
+      where stopped ? (p.value || '/' || (r.value ->> p.key)))) and (
+    id_form is null or not exists (
+      select from jsonb_array_elements(remaining) r where r ->> tbl.key !~ id_form))
   then
     begin
       execute insertion into added using remaining;
@@ -214,7 +238,10 @@ begin
     select jsonb_build_object('outcome', 'waiting', 'parent', array[p.value, sent ->> p.key])
     into line from jsonb_each_text(parents) p
     where stopped ? (p.value || '/' || (sent ->> p.key)) limit 1;
-    if line is null then
+    if line is null and sent ->> tbl.key !~ id_form then
+      line := jsonb_build_object('outcome', 'refused', 'fields', array[tbl.key], 'reason',
+        'On this server its ID must be a uuid, in lower case and with dashes.');
+    elsif line is null then
       begin
         execute insertion into added using jsonb_build_array(sent);
         if added = '{}' then
