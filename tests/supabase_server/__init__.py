@@ -21,6 +21,8 @@ from lucky_sync import setup
 HERE = Path(__file__).parent
 MODULES = HERE / "node_modules"
 PASSWORD = "correct horse battery"
+# PASSWORD under bcrypt's lowest cost. The usual cost would be half of a sync test's time.
+_QUICK_HASH = "$2b$04$m4V5roEwD6w3LdB.8MmOdeJDXXEEkYIXAetvONPEDlTVeNWZQ3gTO"
 
 
 def free_port():
@@ -178,9 +180,13 @@ class SupabaseServer:
         with httpx.Client(trust_env=False, verify=False, timeout=60) as client:
             return client.request(method, self.url + path, headers=headers, **options)
 
+    def connect(self):
+        """A connection as the database's owner."""
+        return psycopg.connect(self.database_url, options="-c extra_float_digits=1")
+
     def sql(self, query, parameters=None):
         """Run SQL as the database's owner, and return its rows."""
-        with psycopg.connect(self.database_url, options="-c extra_float_digits=1") as db:
+        with self.connect() as db:
             cursor = db.execute(query, parameters)
             return cursor.fetchall() if cursor.description else []
 
@@ -196,6 +202,8 @@ class SupabaseServer:
         reply = self.request("POST", "/auth/v1/signup", json={"email": email, "password": PASSWORD})
         session = reply.raise_for_status().json()
         account = Account(self, email, session["user"]["id"], session["access_token"])
+        quicken = "update auth.users set encrypted_password = %s where email = %s"
+        self.sql(quicken, (_QUICK_HASH, email))
         if member:
             self.sql("insert into lucky_private.members values (%s, %s)", (account.id, email))
         return account

@@ -1,0 +1,63 @@
+"""The built-in key formats."""
+
+import re
+
+import pytest
+
+from lucky_sync.redact import KEY_FORMATS, MARK, Redactor
+
+BUILT_IN = Redactor(KEY_FORMATS)
+FILL = "aB3dE6gH9j"
+
+# Put together here, so that no scanner takes this file for a leak.
+KEYS = [
+    "sk-" + FILL * 5,
+    "sk-" + "0123456789abcdef" * 2,
+    "sk-proj-" + "aB3_dE6-gH9j" * 12,
+    "sk-ant-api03-" + "aB3-dE6gH9_j" * 8,
+    "sk-or-v1-" + "0123456789abcdef" * 4,
+    *(prefix + FILL * 4 for prefix in ("sk_live_", "rk_test_", "gsk_", "xai-", "hf_", "lsv2_pt_")),
+    *(prefix + FILL * 4 for prefix in ("AIza", "ghp_", "github_pat_", "glpat-", "xoxb-")),
+    "sb_secret_" + FILL * 3,
+    "sbp_" + "0a" * 20,
+    "AKIA" + "ABCD1234" * 2,
+    f"eyJ{FILL}.eyJ{FILL}.{FILL}",
+    "\n".join(["-----BEGIN RSA " + "PRIVATE KEY-----", FILL * 6, "-----END RSA PRIVATE KEY-----"]),
+]
+
+
+def test_every_format_has_an_example():
+    assert all(any(re.fullmatch(pattern, key) for key in KEYS) for pattern in KEY_FORMATS)
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: key[:10])
+def test_a_key_is_redacted_whole_wherever_it_stands(key):
+    for text in ("{}", "KEY={}\n", '"Bearer {}".', "密钥{}。", r"quoted\n{}\n", "?key%3D{}&a"):
+        assert BUILT_IN.text(text.format(key)) == text.format(MARK)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a risk-adjusted-return-model-for-2026-Q1 and task-0123456789abcdef0123456789",
+        "pip install sk-learn-style-estimators-v2-for-text",
+        "sk-Learn-Tutorial-Part-2-Introduction",
+        "hf_hub_download(repo_id), xai-grok-2, AIzawa, xoxo-and-more-greetings",
+        "ASIA PACIFIC and ASIAN MARKETS",
+        "0198c0de-7a3b-7c1d-9e2f-0123456789ab " + "0123456789abcdef" * 4,
+        "The file starts with -----BEGIN " + "PRIVATE KEY----- and then has base64 in it",
+        f"eyJ{FILL} is base64, and sb_publishable_{FILL * 3} is public",
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert BUILT_IN.text(text) == text
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["sk-", "-eyJaaaaaaaaa", " eyJaaaaaaaaa.eyJ", "%3DeyJa", "-----BEGIN " + "PRIVATE KEY-----"],
+)
+def test_a_long_near_miss_is_searched_to_its_end(piece):
+    """A search that went back over it for each piece would take hours."""
+    text = piece * 100_000 + " .eyJ "
+    assert BUILT_IN.text(text + KEYS[0]) == text + MARK
