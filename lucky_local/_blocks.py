@@ -9,13 +9,14 @@ from contextlib import (
     contextmanager,
 )
 from contextvars import ContextVar
+from sqlite3 import Connection
 from typing import Any, Generic, TypeVar, cast, overload
 
 from lucky_local._face import D
 from lucky_local._ops import Write, blocks, job_for, messages
 from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.database import Database, Job
-from lucky_schema.errors import InvalidInput, PersistenceError
+from lucky_schema.errors import InvalidInput
 from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation, WorkflowVersion
 
 B = TypeVar("B", bound="_Block[Any]")
@@ -146,16 +147,18 @@ class Node(_Block[D]):
 
 @contextmanager
 def recording(block: B) -> Iterator[B]:
-    write = block._database.write
-    block.row = write(job_for(block._enter()))
-    outer = current_block.get()
-    current_block.set(block)
+    write, outer = block._database.write, current_block.get()
+    writes = _Writes(block)
     try:
+        write(writes.enter())
+        current_block.set(block)
+        writes.in_body = True
         yield block
-        block.row = write(job_for(block._leave(block._results(), None)))
+        block.row = write(writes.leave())
     except BaseException as failure:
-        with _noting_errors_on(failure):
-            block.row = write(_failure_job(block, failure))
+        if writes.must_record(failure):
+            with _noting_errors_on(failure):
+                write(writes.fail(failure))
         raise
     finally:
         current_block.set(outer)
@@ -163,46 +166,75 @@ def recording(block: B) -> Iterator[B]:
 
 @asynccontextmanager
 async def recording_async(block: B) -> AsyncIterator[B]:
-    write = block._database.write
-    # Cancelled here, the row stays running as after a crash, and can be entered again.
-    block.row = await write(job_for(block._enter()))
-    outer = current_block.get()
-    current_block.set(block)
+    write, outer = block._database.write, current_block.get()
+    writes = _Writes(block)
     try:
+        await write(writes.enter())
+        current_block.set(block)
+        writes.in_body = True
         yield block
-        block.row = await write(job_for(block._leave(block._results(), None)))
+        block.row = await write(writes.leave())
     except BaseException as failure:
-        with _noting_errors_on(failure):
-            block.row = await write(_failure_job(block, failure), despite_cancellation=True)
+        if writes.must_record(failure):
+            with _noting_errors_on(failure):
+                await write(writes.fail(failure), despite_cancellation=True)
         raise
     finally:
         current_block.set(outer)
 
 
-def _failure_job(block: _Block[Any], failure: BaseException) -> Job[Any]:
-    """Marks the block failed, keeping each result that can be stored: money spent still counts."""
-    error = {
+class _Writes:
+    """The writes of one block. Ctrl-C or a cancellation during its first or last leaves open
+    whether that was committed, so the write that records the failure looks."""
+
+    def __init__(self, block: _Block[Any]) -> None:
+        self.in_body = False
+        self._block = block
+
+    def enter(self) -> Job[None]:
+        job = job_for(self._block._enter())
+
+        def enter(db: Connection) -> None:
+            self._block.row = job(db)
+
+        return enter
+
+    def leave(self) -> Job[Any]:
+        self.in_body = False
+        return job_for(self._block._leave(self._block._results(), None))
+
+    def must_record(self, failure: BaseException) -> bool:
+        """Not a refusal to enter, such as AlreadyFinished: that row is another run's."""
+        return hasattr(self._block, "row") or not isinstance(failure, Exception)
+
+    def fail(self, failure: BaseException) -> Job[None]:
+        block, error = self._block, _described(failure)
+        # A first write that is still under way has not yet said which row it made.
+        ready = self._failing(error) if hasattr(block, "row") else None
+
+        def fail(db: Connection) -> None:
+            if self.in_body or (hasattr(block, "row") and blocks.is_running(db, block.row)):
+                block.row = (ready or self._failing(error))(db)
+
+        return fail
+
+    def _failing(self, error: dict[str, str]) -> Job[Any]:
+        """Keeps each result that can be stored: money spent still counts."""
+        results = self._block._results()
+        while True:
+            try:
+                return job_for(self._block._leave(results, error))
+            except InvalidInput as refusal:
+                del results[cast(str, refusal.field)]
+
+
+def _described(failure: BaseException) -> dict[str, str]:
+    told = traceback.TracebackException.from_exception(failure)
+    return {
         "type": type(failure).__name__,
-        "message": "".join(traceback.format_exception_only(failure)).partition(": ")[2].strip(),
-        "traceback": "".join(traceback.format_exception(failure))[-_LONGEST_ERROR_TEXT:],
+        "message": str(told)[:_LONGEST_ERROR_TEXT],
+        "traceback": "".join(told.format())[-_LONGEST_ERROR_TEXT:],
     }
-    error["message"] = error["message"][:_LONGEST_ERROR_TEXT]
-    results = block._results()
-    while True:
-        try:
-            job = job_for(block._leave(results, error))
-            break
-        except InvalidInput as refusal:
-            del results[cast(str, refusal.field)]
-    bare = job_for(block._leave({"usd_cost": results.get("usd_cost")}, error))
-
-    def fail(db: Any) -> Any:
-        try:
-            return job(db)
-        except InvalidInput:  # together they are too large
-            return bare(db)
-
-    return fail
 
 
 @contextmanager
@@ -210,7 +242,7 @@ def _noting_errors_on(failure: BaseException) -> Iterator[None]:
     """The user's exception goes on, even if it cannot be recorded."""
     try:
         yield
-    except PersistenceError as error:
+    except Exception as error:
         failure.add_note(f"lucky-local could not record this failure: {error}")
 
 

@@ -1,6 +1,7 @@
 """Finding the file, and opening it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from lucky_schema.database import Database, Durability
@@ -31,7 +32,7 @@ def locate(path: PathArgument) -> Path | None:
     chosen = (named_file() or default_file()) if path is None else path
     if not isinstance(chosen, str | os.PathLike) or not str(chosen).strip() or "\0" in str(chosen):
         raise InvalidInput(f"path must name a file, or be {MEMORY!r}; got {chosen!r}.", "path")
-    return None if str(chosen) == MEMORY else Path(chosen).expanduser()
+    return None if str(chosen) == MEMORY else Path(os.path.expanduser(chosen))
 
 
 def open_database(
@@ -41,5 +42,6 @@ def open_database(
     if create and path and path.parent.name == FOLDER:
         ignore = path.parent / ".gitignore"
         if not ignore.exists():
-            ignore.write_text("*\n")
+            with suppress(OSError):  # a folder that is full or read-only can still be read
+                ignore.write_text("*\n")
     return database

@@ -18,7 +18,10 @@ from lucky_schema.errors import PersistenceError
 from lucky_schema.tables import Row
 from lucky_schema.transaction import new_transaction
 
-_ONLY_READS = re.compile(r"[\s(]*(SELECT|WITH|VALUES|EXPLAIN|PRAGMA)\b", re.IGNORECASE)
+_ONLY_READS = re.compile(
+    r"[\s(]*(SELECT|VALUES|EXPLAIN|PRAGMA|WITH(?!.*\)\s*(INSERT|UPDATE|DELETE|REPLACE)\b))\b",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class _Connection:
@@ -40,6 +43,8 @@ class _Connection:
         if _ONLY_READS.match(sql):
             self._wait(database.read(job))
             return
+        if self._transaction and not self._transaction.is_open:
+            self.commit()  # it ended with one around it; this raises if that was undone
         if self._transaction is None:
             blocking = isinstance(database, Database)
             opened = new_transaction(database) if blocking else AsyncTransaction(database)  # type: ignore[arg-type]

@@ -105,5 +105,9 @@ def open(
     _syncing.check_timeout(flush_timeout)
     store = Store(open_database(locate(path), durability))
     if sync:
-        store._background = _syncing.in_background(store._database, flush_timeout)
+        try:
+            store._background = _syncing.in_background(store._database, flush_timeout)
+        except BaseException:
+            store.close()
+            raise
     return store

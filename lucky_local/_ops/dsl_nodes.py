@@ -54,12 +54,22 @@ def node_drafts(wf_version_id: str, dsl: dict[str, Any]) -> dict[str, Draft]:
     return drafts
 
 
+def places(dsl: Any) -> dict[str, int]:
+    """Where a stored DSL lists each node. Another writer's may have any shape."""
+    nodes = dsl.get("nodes") if isinstance(dsl, dict) else None
+    return {
+        str(node.get("nodeId") or node.get("node_id") or f"node_{position}"): position
+        for position, node in enumerate(nodes if isinstance(nodes, list) else [])
+        if isinstance(node, dict)
+    }
+
+
 def _columns(node: object, position: int) -> dict[str, Any]:
     if not isinstance(node, dict):
         refuse("a node", "a JSON object", node)
     columns: dict[str, Any] = {"node_id": f"node_{position}", "llm_model": "", "system_prompt": ""}
     for name, keys in _KEYS.items():
         if given := [node[key] for key in keys if node.get(key) is not None]:
-            columns[name] = given[0]
+            columns[name] = next(filter(None, given), given[0])  # an empty one hides no other
     lists = [TEXT_LIST.encode(node[key], key)[1] for key in _TOOL_KEYS if node.get(key) is not None]
     return {**columns, "tools": [tool for tools in lists for tool in tools]}

@@ -14,7 +14,7 @@ from lucky_schema.tables import Message
 MESSAGES = table_of(Message)
 
 IN_ORDER = "seq, seq_repeat, rowid"
-_NEXT_SEQ = 'SELECT coalesce(max(seq), 0) + 1 FROM "Message" WHERE wf_invocation_id = ?'
+_NEXT_SEQ = 'SELECT max(coalesce(max(seq), 0), 0) + 1 FROM "Message" WHERE wf_invocation_id = ?'
 _NEXT_REPEAT = 'SELECT max(seq_repeat) + 1 FROM "Message" WHERE wf_invocation_id = ? AND seq = ?'
 
 

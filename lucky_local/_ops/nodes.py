@@ -1,5 +1,6 @@
 """Node versions and node invocations."""
 
+import math
 import sqlite3
 from functools import partial
 from sqlite3 import Connection
@@ -12,7 +13,7 @@ from lucky_schema import rows
 from lucky_schema.catalog import Draft, table_of
 from lucky_schema.errors import Conflict, InvalidInput
 from lucky_schema.kinds import Timestamp
-from lucky_schema.query import Query
+from lucky_schema.query import Query, page_bounds
 from lucky_schema.tables import NodeInvocation, NodeVersion
 
 NODES = table_of(NodeInvocation)
@@ -23,12 +24,6 @@ _NEXT_ATTEMPT = """(SELECT coalesce(max(attempt_no), 0) + 1 FROM "NodeInvocation
     WHERE wf_invocation_id = ?1 AND node_id = ?2)"""
 _NODE_VERSION = """(SELECT node_version_id FROM "NodeVersion"
     WHERE wf_version_id = parent.wf_version_id AND node_id = ?2 ORDER BY version DESC LIMIT 1)"""
-# Pulled rows arrive in another order than they were written in.
-_PLACE_IN_DSL = """(SELECT min(node.key)
-    FROM "WorkflowVersion" AS v, json_each(v.dsl, '$.nodes') node
-    WHERE v.wf_version_id = "NodeVersion".wf_version_id AND CASE node.type WHEN 'object' THEN
-        coalesce(json_extract(node.value, '$.nodeId'), json_extract(node.value, '$.node_id'),
-            'node_' || node.key) END = "NodeVersion".node_id)"""
 _CONTEXT_IN_INVOCATION = f"""SELECT wf_version_id, {_NODE_VERSION}, {_NEXT_ATTEMPT}
     FROM "WorkflowInvocation" AS parent WHERE wf_invocation_id = ?1"""
 _CONTEXT_ALONE = f"""SELECT wf_version_id, {_NODE_VERSION}, 1
@@ -173,8 +168,14 @@ def list_versions(
 ) -> list[NodeVersion]:
     """One version's in the order of its DSL, and otherwise in the order of writing."""
     query = Query(NODE_VERSIONS, wf_version_id=wf_version_id, node_id=node_id)
-    order = "rowid" if wf_version_id is None else f"{_PLACE_IN_DSL} NULLS LAST, rowid"
-    return query.rows(db, order, limit, offset)
+    if wf_version_id is None:
+        return query.rows(db, "rowid", limit, offset)
+    page_bounds(limit, offset)
+    # Pulled rows arrive in another order than they were written in.
+    version = rows.get(db, workflows.VERSIONS, wf_version_id)
+    places = dsl_nodes.places(version and version.dsl)
+    found = sorted(query.rows(db, "rowid"), key=lambda node: places.get(node.node_id, math.inf))
+    return found[offset:][:limit]
 
 
 def list_invocations(

@@ -40,7 +40,8 @@ _RUNS = f"""SELECT run_id FROM "EvolutionRun" AS it
     AND NOT EXISTS (SELECT 1 FROM "Generation"
         WHERE run_id = it.run_id AND coalesce(end_time, start_time) >= ?1)
     AND NOT EXISTS (SELECT 1 FROM "WorkflowInvocation"
-        WHERE run_id = it.run_id AND (status = 'running' OR start_time >= ?1))"""
+        WHERE run_id = it.run_id AND coalesce(end_time, start_time) >= ?1)"""
+_STILL_RUNS = """SELECT 1 FROM "WorkflowInvocation" WHERE run_id = ? AND status = 'running'"""
 
 
 def cleanup_stale_records(older_than: timedelta = timedelta(minutes=10)) -> Write[CleanupReport]:
@@ -53,12 +54,14 @@ def cleanup_stale_records(older_than: timedelta = timedelta(minutes=10)) -> Writ
     def stale(sql: str) -> list[str]:
         return [row[0] for row in db.execute(sql, (cutoff,))]
 
+    quiet_runs = stale(_RUNS)  # first, since the endings below would look like activity
     invocations, nodes = stale(_INVOCATIONS), 0
     for invocation_id in invocations:
         nodes += blocks.fail_unfinished_nodes(db, invocation_id, _ERROR)
         perform(blocks.leave(invocation_id, {}, _ERROR), db)
     for node_id in (orphans := stale(_NODES)):
         perform(blocks.leave_node(node_id, {}, _ERROR), db)
-    for run_id in (runs := stale(_RUNS)):
+    runs = [run_id for run_id in quiet_runs if not db.execute(_STILL_RUNS, (run_id,)).fetchone()]
+    for run_id in runs:
         perform(evolution.complete_run(run_id, "interrupted"), db)
     return CleanupReport(len(invocations), nodes + len(orphans), len(runs))

@@ -68,14 +68,15 @@ def create_workflow_version(
 
     stored = rows.fetch(db, VERSIONS, version_id)
     # A derived ID that exists proves that the same fields were given, whatever happened since.
-    if stored and not (wf_version_id and rows.contradictions(db, VERSIONS, draft, stored)):
+    differing = rows.contradictions(db, VERSIONS, draft, stored) if stored and wf_version_id else []
+    if stored and not differing:
         return VERSIONS.load(stored.values())
     _refuse_own_ancestor(db, draft.stored, is_new=stored is None)
     needs_workflow = not rows.exists(db, WORKFLOWS, workflow_id)
     if needs_workflow:
         rows.create(db, WORKFLOWS, workflow)
     if stored:
-        version = _replace(db, stored, draft, nodes)
+        version = _replace(db, stored, {name: draft.stored[name] for name in differing}, nodes)
     else:
         version = rows.create(db, VERSIONS, draft)
         for node in nodes.values():
@@ -93,12 +94,11 @@ def _checked_dsl(dsl: object) -> dict[str, Any]:
 
 
 def _replace(
-    db: Connection, stored: Record, draft: Draft, nodes: dict[str, Draft]
+    db: Connection, stored: Record, changes: Record, nodes: dict[str, Draft]
 ) -> WorkflowVersion:
-    changes = rows.changed(VERSIONS, stored, {name: draft.stored[name] for name in draft.given})
     names = ", ".join(changes)
+    rows.forget_first_values(db, VERSIONS, stored["wf_version_id"], changes)
     _change(db, stored, changes, nodes)
-    rows.forget_first_values(db, VERSIONS, stored["wf_version_id"])
     warn(f"Version {stored['wf_version_id']!r} existed with a different {names}, and was updated.")
     return VERSIONS.load(stored.values())
 

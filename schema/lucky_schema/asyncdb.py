@@ -4,10 +4,11 @@ import asyncio
 import contextvars
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
-from lucky_schema.database import Database, Job, T
+from lucky_schema.database import Database, Job, Outcome, T
 from lucky_schema.errors import StorageError
 from lucky_schema.transaction import Transaction
 from lucky_schema.worker import Worker
@@ -20,19 +21,61 @@ _Waiting = tuple[Job[Any], "asyncio.Future[Any]"]
 
 
 class _Lane:
-    """What one event loop uses. Each worker can wait without holding up the others."""
+    """What one event loop uses. Each worker can wait without holding up the others.
 
-    def __init__(self) -> None:
+    Callbacks drive the shared commits. A task could be cancelled along with all others, as when
+    `asyncio.run` ends, and would take the writes that record those cancellations with it.
+    """
+
+    def __init__(self, database: Database) -> None:
         self.reads, self.commits, self.transactions = Worker(), Worker(), Worker()
         self.one_transaction = asyncio.Lock()
-        self.waiting: list[_Waiting] = []
-        self.committer: asyncio.Task[None] | None = None
         self.pid = os.getpid()
+        self._database = database
+        self._waiting: list[_Waiting] = []
+        self._committing = False
+
+    def share_commit(self, job: Job[T]) -> "asyncio.Future[T]":
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[T] = loop.create_future()
+        self._waiting.append((job, done))
+        if not self._committing:
+            self._committing = True
+            loop.call_soon(self._commit)
+        return done
+
+    def hand_over_all(self) -> None:
+        """Queue every waiting write on the worker, ahead of whatever is queued next."""
+        while self._waiting:
+            self._commit()
+
+    def _commit(self) -> None:
+        batch: list[_Waiting] = []
+        while self._waiting and not batch:
+            batch = [w for w in self._waiting[:MOST_SHARING_A_COMMIT] if not w[1].cancelled()]
+            del self._waiting[:MOST_SHARING_A_COMMIT]
+        self._committing = bool(batch)
+        if batch:
+            commit = self.commits.run(self._database.write_each, [job for job, _ in batch])
+            commit.add_done_callback(partial(self._answer, batch))
+
+    def _answer(self, batch: list[_Waiting], commit: "asyncio.Future[list[Outcome]]") -> None:
+        failure = commit.exception()
+        outcomes = [(None, failure)] * len(batch) if failure else commit.result()
+        for (_, done), (result, error) in zip(batch, outcomes, strict=True):
+            if done.cancelled():
+                continue
+            if error is None:
+                done.set_result(result)
+            else:
+                done.set_exception(error)
+        # After the tasks just woken, so that their next writes share the next commit.
+        commit.get_loop().call_soon(self._commit)
 
 
 # New tasks inherit this, which tells those that were started inside a transaction.
-_enclosing: contextvars.ContextVar["AsyncTransaction | None"] = contextvars.ContextVar(
-    "lucky_transaction", default=None
+_enclosing: contextvars.ContextVar[tuple["AsyncTransaction", ...]] = contextvars.ContextVar(
+    "lucky_transactions", default=()
 )
 
 
@@ -46,7 +89,7 @@ class AsyncDatabase:
         lane = self._lanes.get(loop)
         if lane is None or lane.pid != os.getpid():
             self._lanes = {k: v for k, v in list(self._lanes.items()) if not k.is_closed()}
-            lane = self._lanes[loop] = _Lane()
+            lane = self._lanes[loop] = _Lane(self.blocking)
         return lane
 
     async def write(self, job: Job[T], *, despite_cancellation: bool = False) -> T:
@@ -59,32 +102,10 @@ class AsyncDatabase:
             return await lane.transactions.run(self.blocking.write_joined, job)
         if _enclosing.get():
             await self.outlast_enclosing_transaction()
-        loop = asyncio.get_running_loop()
-        done: asyncio.Future[T] = loop.create_future()
-        lane.waiting.append((job, done))
-        if lane.committer is None or lane.committer.done():
-            lane.committer = loop.create_task(self._commit(lane), context=contextvars.Context())
+        if self.blocking.lock.owner:
+            self.blocking.refuse_to_wait_for_own_task()
+        done = lane.share_commit(job)
         return await (asyncio.shield(done) if despite_cancellation else done)
-
-    async def _commit(self, lane: _Lane) -> None:
-        while lane.waiting:
-            batch = [w for w in lane.waiting[:MOST_SHARING_A_COMMIT] if not w[1].cancelled()]
-            del lane.waiting[:MOST_SHARING_A_COMMIT]
-            try:
-                outcomes = await lane.commits.run(self.blocking.write_each, [w[0] for w in batch])
-            except asyncio.CancelledError:
-                for _, done in batch + lane.waiting:
-                    done.cancel()
-                raise
-            except Exception as failure:
-                outcomes = [(None, failure)] * len(batch)
-            for (_, done), (result, error) in zip(batch, outcomes, strict=True):
-                if done.cancelled():
-                    continue
-                if error is None:
-                    done.set_result(result)
-                else:
-                    done.set_exception(error)
 
     async def read(self, job: Job[T]) -> T:
         lane = self.lane()
@@ -96,17 +117,10 @@ class AsyncDatabase:
 
     async def outlast_enclosing_transaction(self) -> None:
         """A parent that awaits its children inside a transaction would wait for ever."""
-        enclosing = _enclosing.get()
-        if enclosing and enclosing.database.blocking.lock is self.blocking.lock:
-            try:
-                async with asyncio.timeout(CHILD_PATIENCE):
-                    await enclosing.ended.wait()
-            except TimeoutError:
-                raise StorageError(
-                    "This call waits for a transaction that seems to be waiting for it. A "
-                    "transaction belongs to the task and store that opened it: await each call "
-                    "directly, not through gather(), create_task() or wait_for()."
-                ) from None
+        for enclosing in _enclosing.get():
+            if enclosing.database.blocking.lock is self.blocking.lock:
+                self.blocking.refuse_to_wait_for_own_task()
+                await enclosing.outlast()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -124,8 +138,7 @@ class AsyncDatabase:
         if self.blocking.is_callers_transaction():
             self.blocking.close()
         else:
-            if lane.committer:
-                await asyncio.wait([lane.committer])
+            lane.hand_over_all()
             await lane.commits.run(self.blocking.close)
         await self.stop_threads()
 
@@ -140,14 +153,20 @@ class AsyncTransaction:
 
     def __init__(self, database: AsyncDatabase) -> None:
         self.database = database
-        self.ended = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._starves_children = False
         self._lane = database.lane()
         nested = database.blocking.is_callers_transaction()
         self._steps = Transaction(database.blocking, nested=nested)
         self._has_turn = False
 
+    @property
+    def is_open(self) -> bool:
+        return self._steps.is_open
+
     async def begin(self) -> None:
         if not self._steps.nested:
+            self.database.blocking.refuse_to_wait_for_own_task()
             await self.database.outlast_enclosing_transaction()
             await self._lane.one_transaction.acquire()
             self._has_turn = True
@@ -158,7 +177,7 @@ class AsyncTransaction:
             self._end()
             raise
         if self._has_turn:
-            _enclosing.set(self)
+            _enclosing.set((*_enclosing.get(), self))
 
     async def commit(self) -> None:
         await self._lane.transactions.run(self._steps.commit)
@@ -175,7 +194,23 @@ class AsyncTransaction:
     def _end(self) -> None:
         if self._has_turn:
             self._has_turn = False
+            self._steps.disown()  # after a cancellation, its last step may still be queued
             self._lane.one_transaction.release()
-            self.ended.set()
-            if _enclosing.get() is self:
-                _enclosing.set(None)
+            self._ended.set()
+            _enclosing.set(tuple(other for other in _enclosing.get() if other is not self))
+
+    async def outlast(self) -> None:
+        """Wait for its end. If one child gives up, all that are waiting do: or a `gather` would
+        be rolled back, and the rest of its writes then be committed."""
+        if self._ended.is_set():
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CHILD_PATIENCE):
+                await self._ended.wait()
+        self._starves_children |= not self._ended.is_set()
+        if self._starves_children:
+            raise StorageError(
+                "This call waits for a transaction that seems to be waiting for it. A "
+                "transaction belongs to the task and store that opened it: await each call "
+                "directly, not through gather(), create_task() or wait_for()."
+            )

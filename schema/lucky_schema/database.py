@@ -1,6 +1,7 @@
 """One SQLite file: its connections, and running a function in a read or a write."""
 
 import asyncio
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Literal, TypeVar
 
-from lucky_schema import forks, migrate
+from lucky_schema import forks, migrate, wal
 from lucky_schema.errors import (
     Conflict,
     InvalidInput,
@@ -23,10 +24,10 @@ T = TypeVar("T")
 Job = Callable[[Connection], T]
 Durability = Literal["full", "process"]
 Caller = tuple[threading.Thread, object]
+Outcome = tuple[Any, BaseException | None]
 
 OLDEST_SQLITE = (3, 37)  # STRICT tables
 _SYNCHRONOUS = {"full": "FULL", "process": "NORMAL"}
-_WAL_BYTES_KEPT = 16 * 1024 * 1024
 
 
 def caller() -> Caller:
@@ -35,24 +36,33 @@ def caller() -> Caller:
     return threading.current_thread(), loop and asyncio.current_task(loop)
 
 
+def _is_caller(owner: Caller) -> bool:
+    thread, task = caller()
+    # Code outside any task may have started the loop that the caller runs on.
+    return owner[0] is thread and owner[1] in (None, task)
+
+
 class Database:
     """A file, or memory when `path` is None. Threads may share it."""
 
     def __init__(
         self, path: Path | None, *, durability: Durability = "full", create: bool = True
     ) -> None:
-        if durability not in _SYNCHRONOUS:
+        if durability not in tuple(_SYNCHRONOUS):
             message = f"durability must be 'full' or 'process'; got {durability!r}."
             raise InvalidInput(message, "durability")
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise StorageError(
                 f"This Python has SQLite {sqlite3.sqlite_version}; lucky-local needs 3.37 or newer."
             )
-        self.path = path.resolve() if path else None
+        self.path = Path(os.path.realpath(path)) if path else None
         self.lock = lock_for(self.path)
         self.name = self.lock.name
         self.closed = False
         self.transaction_owner: Caller | None = None
+        self.open_transactions: list[Any] = []
+        """The outermost first."""
+        self.log = wal.Log(self.path)
         self._durability = durability
         self._writer: Connection | None = None
         self._idle_readers: list[Connection] = []
@@ -86,11 +96,13 @@ class Database:
             return self.write_joined(job)
         return self.exclusively(job, "BEGIN IMMEDIATE")
 
-    def write_each(self, jobs: Sequence[Job[Any]]) -> list[tuple[Any, BaseException | None]]:
-        """Run jobs in one commit. Each has a result or an error, and fails alone."""
+    def write_each(self, jobs: Sequence[Job[Any]]) -> list[Outcome]:
+        """Run jobs in one commit. Each fails alone, and an error that is raised is that of all."""
 
-        def run_all(db: Connection) -> list[tuple[Any, BaseException | None]]:
-            outcomes: list[tuple[Any, BaseException | None]] = []
+        def run_all(db: Connection) -> list[Outcome]:
+            if len(jobs) == 1:  # no savepoint: if it fails, so may the commit
+                return [(jobs[0](db), None)]
+            outcomes: list[Outcome] = []
             for job in jobs:
                 try:
                     outcomes.append((self.write_joined(job), None))
@@ -104,27 +116,24 @@ class Database:
 
     def exclusively(self, job: Job[T], begin: str | None = None) -> T:
         """Run `job` on the writing connection under the lock; in a transaction if `begin`."""
-        lock, ticket = self.lock, object()
         try:
-            try:
-                lock.acquire(ticket)
-            except OSError as error:
-                raise self.translate(error) from error
-            db = self._writer or self.writer()
-            try:
-                if begin:
-                    db.execute(begin)
-                result = job(db)
-                if begin:
-                    db.execute("COMMIT")
-                return result
-            finally:
-                if db.in_transaction:
-                    db.rollback()
+            return self.lock.holding(self._run, job, begin)
         except sqlite3.Error as error:
             raise self.translate(error) from error
+
+    def _run(self, job: Job[T], begin: str | None) -> T:
+        db = self._writer or self.writer()
+        try:
+            if not begin:
+                return job(db)
+            db.execute(begin)
+            result = job(db)
+            db.execute("COMMIT")
+            self.log.after_commit(db)
+            return result
         finally:
-            lock.release(ticket)
+            if db.in_transaction:
+                db.rollback()
 
     def write_joined(self, job: Job[T]) -> T:
         """Run `job` inside the open transaction, undoing only its own part if it fails."""
@@ -164,11 +173,7 @@ class Database:
 
     def is_callers_transaction(self) -> bool:
         owner = self.transaction_owner
-        if owner is None:
-            return False
-        thread, task = caller()
-        # Code outside any task may have started the loop that the caller runs on.
-        return owner[0] is thread and owner[1] in (None, task)
+        return owner is not None and _is_caller(owner)
 
     def joins_transaction(self) -> bool:
         """Whether the caller has a transaction open. Refuses a wait that could never end."""
@@ -176,12 +181,20 @@ class Database:
             return True
         owner = self.lock.owner
         if owner and owner[0] is threading.current_thread():
-            raise StorageError(
-                f"This call would wait for ever: another store or task in this thread has a "
-                f"transaction open on {self.name}. Make the call after that transaction, or use "
-                "open_async() in async code."
-            )
+            raise self._endless_wait()
         return False
+
+    def refuse_to_wait_for_own_task(self) -> None:
+        """Async code can wait for another task's transaction, but not for its own."""
+        if (owner := self.lock.owner) and _is_caller(owner):
+            raise self._endless_wait()
+
+    def _endless_wait(self) -> StorageError:
+        return StorageError(
+            f"This call would wait for ever: another store or task in this thread has a "
+            f"transaction open on {self.name}. Make the call after that transaction, or on its "
+            "store. In async code, use open_async()."
+        )
 
     def open_transaction(self) -> Connection | None:
         """The writing connection, unless its transaction has ended."""
@@ -190,10 +203,13 @@ class Database:
     def in_transaction(self) -> Connection:
         db = self._writer or self.writer()
         if not db.in_transaction:
-            raise StorageError(
-                f"An earlier failure undid the transaction on {self.name}. Start it again."
-            )
+            raise self.undone()
         return db
+
+    def undone(self) -> StorageError:
+        return StorageError(
+            f"An earlier failure undid the transaction on {self.name}. Start it again."
+        )
 
     def writer(self) -> Connection:
         """The writing connection. Hold the lock."""
@@ -202,7 +218,7 @@ class Database:
             db.execute("PRAGMA journal_mode = WAL")
             db.execute(f"PRAGMA synchronous = {_SYNCHRONOUS[self._durability]}")
             db.execute("PRAGMA fullfsync = ON")  # a plain fsync on macOS stops at the disk's cache
-            db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+            db.execute(f"PRAGMA journal_size_limit = {wal.BYTES_KEPT}")
             db.execute("PRAGMA foreign_keys = ON")
             self._writer = db
         return self._writer
@@ -214,7 +230,7 @@ class Database:
             forks.check_usable(self.path)
         return sqlite3.connect(
             self.path or ":memory:",
-            timeout=60,  # for writers that do not take our lock, such as the sqlite3 shell
+            timeout=wal.BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=512,
@@ -297,6 +313,7 @@ class Database:
         """Start afresh, and give up whatever connections to a file crossed the fork."""
         self._readers_changed = threading.Condition()
         self.transaction_owner = None
+        self.open_transactions.clear()
         self.lock.reset()
         if self.path is None:
             return []

@@ -6,11 +6,15 @@ import uuid
 from uuid_utils import uuid7
 
 from lucky_schema import jsonvalue
+from lucky_schema.kinds import ID
 
 
 def new_id(prefix: str = "") -> str:
     """A new time-ordered ID: `new_id("wfi")` is `wfi_` and a UUID, `new_id()` a plain UUID."""
-    return f"{prefix.removesuffix('_')}_{uuid7()}" if prefix else str(uuid7())
+    if prefix == "":
+        return str(uuid7())
+    start = ID.encode(prefix, "prefix")[1].removesuffix("_")
+    return str(ID.encode(f"{start}_{uuid7()}", "prefix")[1])
 
 
 def derived_id(*content: object) -> str:

@@ -14,7 +14,7 @@ from uuid import UUID
 
 import uuid_utils
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import to_json
 
 from lucky_schema.errors import InvalidInput, warn
 
@@ -66,12 +66,13 @@ class _Refused(Exception):
 
 class _Copier:
     # The budgets also stop a small value whose shared parts would unfold into a huge one.
-    __slots__ = ("characters", "field", "values")
+    __slots__ = ("characters", "field", "values", "warned")
 
     def __init__(self, field: str) -> None:
         self.field = field
         self.values = MAX_VALUES
         self.characters = MAX_ROW_BYTES
+        self.warned: tuple[str, ...] = ()
 
     def copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -94,7 +95,9 @@ class _Copier:
             if math.isfinite(value):
                 return value
             name = json.dumps(value)
-            warn(f'{self.field} holds {name}, which JSON lacks. It is stored as "{name}".')
+            if name not in self.warned:
+                self.warned += (name,)
+                warn(f'{self.field} holds {name}, which JSON lacks. It is stored as "{name}".')
             return name
         return self.copy(_convert(value), depth)
 
@@ -141,10 +144,7 @@ def _convert(value: object) -> object:
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, BaseModel):
-        try:
-            return value.model_dump(mode="json")
-        except (PydanticSerializationError, ValueError):
-            return value.model_dump()  # the walk mends the value, or refuses it with its path
+        return _model(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, date | time):
@@ -156,6 +156,30 @@ def _convert(value: object) -> object:
     if (number := numpy_number(value)) is not None:
         return number
     raise _Refused(f"is of type {type(value).__name__}, which is not JSON. Convert it first.")
+
+
+def _model(model: BaseModel) -> object:
+    try:
+        rich = model.model_dump()
+    except ValueError as error:
+        raise _Refused(f"is a model that pydantic cannot serialize: {error}") from None
+    try:
+        return _restored(model.model_dump(mode="json"), rich)
+    except ValueError:
+        return rich  # the walk mends the value, or refuses it with its path
+
+
+def _restored(dumped: Any, rich: Any) -> Any:
+    """Undo what pydantic's JSON mode loses in silence: NaN becomes null, and 1 hides "1"."""
+    if dumped is None and isinstance(rich, float):
+        return rich
+    if isinstance(dumped, dict) and isinstance(rich, dict):
+        if len(dumped) != len(rich):
+            return dumped if all(isinstance(key, str) for key in rich) else rich
+        return dict(zip(dumped, map(_restored, dumped.values(), rich.values()), strict=True))
+    if isinstance(dumped, list) and isinstance(rich, list | tuple) and len(dumped) == len(rich):
+        return list(map(_restored, dumped, rich))
+    return dumped
 
 
 def _decimal(value: Decimal) -> object:

@@ -9,6 +9,8 @@ from enum import Enum
 from typing import Any, ClassVar, NoReturn
 from uuid import UUID
 
+import uuid_utils
+
 from lucky_schema import jsonvalue
 from lucky_schema.errors import InvalidInput
 
@@ -73,7 +75,8 @@ class Kind:
 class Id(Kind):
     def encode(self, value: Any, field: str) -> tuple[Stored, Any]:
         if type(value) is not str:
-            value = str(value) if isinstance(value, UUID) else self._as_text(value, field)
+            is_uuid = isinstance(value, UUID | uuid_utils.UUID)
+            value = str(value) if is_uuid else self._as_text(value, field)
         if not value.isprintable() and _CONTROL.search(value):
             refuse(field, "free of control characters", value)
         if not 0 < len(value if value.isascii() else value.encode()) <= 255:

@@ -19,11 +19,17 @@ def format_on_disk(path: Path) -> int:
     """The format of the file at `path`, 0 if there is none yet. Changes nothing."""
     if not path.exists():
         return 0
+    if path.stat().st_size == 1:  # which SQLite takes for an empty file, and overwrites
+        raise _not_sqlite(str(path))
     # Closing a writable connection would fold a stranger's log into their file, and a
     # read-only one would leave a log behind where there was none.
     mode = "ro" if Path(f"{path}-wal").exists() else "rw"
     with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True, timeout=60)) as db:
         return _format(db, str(path))
+
+
+def _not_sqlite(name: str) -> IncompatibleFile:
+    return IncompatibleFile(f"{name} is not a SQLite database. Name another file.")
 
 
 def _format(db: sqlite3.Connection, name: str) -> int:
@@ -35,7 +41,7 @@ def _format(db: sqlite3.Connection, name: str) -> int:
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname != "SQLITE_NOTADB":
             raise
-        raise IncompatibleFile(f"{name} is not a SQLite database. Name another file.") from None
+        raise _not_sqlite(name) from None
     if application != APPLICATION_ID and (application or version or objects):
         raise IncompatibleFile(f"{name} is another program's database. Name another file.")
     if version > FORMAT:
@@ -63,3 +69,4 @@ def _statements(script: str) -> Iterator[str]:
         if sqlite3.complete_statement(statement):
             yield statement
             statement = ""
+    yield statement  # a last one without its semicolon

@@ -30,8 +30,10 @@ _NOUNS = {
     "agent_threads": ("Thread", "threads.create()"),
 }
 
-# Nearly every row moves on from these, so they are assumed and not noted row by row.
+# Nearly every row gets these by default and moves on from them. So they are noted where a creation
+# gives them, which is rare, and not by each update that replaces them.
 _STARTING_VALUES: Record = {"status": "running", "usd_cost": 0.0}
+_ENDING = {"status", "end_time", "updated_at", "usd_cost"}
 
 
 def describe(table: Table[Any], row_id: object) -> str:
@@ -104,6 +106,9 @@ def create(db: Connection, table: Table[R], draft: Draft) -> R:
             require_parents(db, table, draft.stored)
             raise
         return recreate(db, table, draft, stored)
+    for name in _STARTING_VALUES:
+        if name in draft.given and draft.stored[name] == _STARTING_VALUES[name]:
+            _remember(db, table, draft.stored, name)
     return table.build(draft.values)
 
 
@@ -124,12 +129,7 @@ def contradictions(db: Connection, table: Table[Any], draft: Draft, stored: Reco
     if not differing:
         return []
     sql = "SELECT name, digest FROM lucky_first_values WHERE tbl = ? AND row_id = ?"
-    first = {
-        name: _digest(table, name, start)
-        for name, start in _STARTING_VALUES.items()
-        if name in differing
-    }
-    first.update(db.execute(sql, (table.name, stored[table.key])))
+    first = dict(db.execute(sql, (table.name, stored[table.key])))
     return [
         name
         for name in differing
@@ -181,7 +181,8 @@ def apply(db: Connection, table: Table[Any], stored: Record, changes: Record) ->
     if "updated_at" in stored and "updated_at" not in changes:
         changes["updated_at"] = stamp(now())
     stored.update(changes)
-    check_size(stored)
+    if not changes.keys() <= _ENDING:  # a row that is full can still be ended
+        check_size(stored)
     try:
         overwrite(db, table, stored[table.key], changes)
     except sqlite3.IntegrityError:
@@ -196,14 +197,23 @@ def remember_first_values(
     for name in names:
         value = stored[name]
         if value is not None and value != _STARTING_VALUES.get(name):
-            db.execute(
-                "INSERT OR IGNORE INTO lucky_first_values VALUES (?, ?, ?, ?)",
-                (table.name, stored[table.key], name, _digest(table, name, value)),
-            )
+            _remember(db, table, stored, name)
 
 
-def forget_first_values(db: Connection, table: Table[Any], row_id: Stored) -> None:
-    db.execute("DELETE FROM lucky_first_values WHERE tbl = ? AND row_id = ?", (table.name, row_id))
+def _remember(db: Connection, table: Table[Any], stored: Record, name: str) -> None:
+    db.execute(
+        "INSERT OR IGNORE INTO lucky_first_values VALUES (?, ?, ?, ?)",
+        (table.name, stored[table.key], name, _digest(table, name, stored[name])),
+    )
+
+
+def forget_first_values(
+    db: Connection, table: Table[Any], row_id: Stored, names: Iterable[str] | None = None
+) -> None:
+    db.executemany(
+        "DELETE FROM lucky_first_values WHERE tbl = ? AND row_id = ? AND name = ?",
+        [(table.name, row_id, name) for name in (table.columns if names is None else names)],
+    )
 
 
 def delete(db: Connection, table: Table[Any], row_id: Stored) -> None:

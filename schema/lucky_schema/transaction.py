@@ -21,7 +21,8 @@ class Transaction:
         self._owner = caller()
         self._savepoint = f"part_{id(self)}"
         self._abandoned = False
-        self._opening = threading.Lock()
+        self._committed = False
+        self._changing = threading.RLock()
 
     def begin(self) -> None:
         database = self._database
@@ -30,31 +31,45 @@ class Transaction:
                 database.in_transaction().execute(f"SAVEPOINT {self._savepoint}")
             else:
                 database.lock.acquire(self)
-                database.lock.owner = database.transaction_owner = self._owner
                 database.writer().execute("BEGIN IMMEDIATE")
+            with self._changing:
+                self.is_open = True
+                database.open_transactions.append(self)
+                if self._abandoned:
+                    self.rollback()
+                elif not self.nested:
+                    database.lock.owner = database.transaction_owner = self._owner
         except BaseException as error:
-            self._let_go()
+            if not self.nested and database.lock.is_held_by(self):
+                self.is_open = True  # Ctrl-C may have come just after BEGIN
+            self.rollback()
             if isinstance(error, sqlite3.Error | OSError):
                 raise database.translate(error) from error
             raise
-        with self._opening:
-            self.is_open = True
-            if self._abandoned:
-                self.rollback()
 
     def abandon(self) -> None:
         """Undo a `begin` that may still be waiting on another thread."""
-        with self._opening:
+        with self._changing:
             self._abandoned = True
-            self.rollback()
+            if self.is_open:
+                self.rollback()
 
     def commit(self) -> None:
+        if self._committed:
+            return
+        database = self._database
+        if not self.is_open:
+            raise database.undone()
         try:
-            statement = f"RELEASE {self._savepoint}" if self.nested else "COMMIT"
-            self._database.in_transaction().execute(statement)
+            db = database.in_transaction()
+            if self.nested:
+                db.execute(f"RELEASE {self._savepoint}")
+            else:
+                db.execute("COMMIT")
+                database.log.after_commit(db)
         except sqlite3.Error as error:
-            raise self._database.translate(error) from error
-        self._let_go()
+            raise database.translate(error) from error
+        self._let_go(committed=True)
 
     def rollback(self) -> None:
         """Does nothing once the transaction has ended."""
@@ -66,13 +81,25 @@ class Transaction:
             elif db:
                 db.rollback()
         finally:
-            self._let_go()
+            self._let_go(committed=False)
 
-    def _let_go(self) -> None:
-        self.is_open = False
-        if not self.nested and self._database.transaction_owner is self._owner:
-            self._database.transaction_owner = None
-        self._database.lock.release(self)
+    def disown(self) -> None:
+        """The owner's later calls are no longer part of it."""
+        database = self._database
+        with self._changing:
+            if database.transaction_owner is self._owner:
+                database.lock.owner = database.transaction_owner = None
+
+    def _let_go(self, committed: bool) -> None:
+        """Those inside it end with it: a session's may outlive the block that it began in."""
+        stack = self._database.open_transactions
+        with self._changing:
+            while self.is_open and self in stack:
+                inner = stack.pop()
+                inner.is_open, inner._committed = False, committed
+            self.is_open = False
+            self.disown()
+            self._database.lock.release(self)
 
 
 def new_transaction(database: Database) -> Transaction:

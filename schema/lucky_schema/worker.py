@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import aiosqlite
@@ -25,11 +26,13 @@ class Worker:
     def __init__(self) -> None:
         self._connection: aiosqlite.Connection | None = None
 
-    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        """The function is queued before the first suspension, and a cancellation leaves it so."""
+    def run(self, function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+        """Queue the function at once. Cancelling the result does not take it back."""
         if self._connection is None:
             self._connection = _start()
-        return cast(T, await self._connection._execute(function, *arguments))  # type: ignore[no-untyped-call]
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._connection._tx.put_nowait((result, partial(function, *arguments)))
+        return result
 
     def stop(self) -> "asyncio.Future[Any] | None":
         """End the thread after what is queued. The result says when, if it had started."""

@@ -13,9 +13,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from lucky_schema.errors import warn
+from lucky_schema import forks
+from lucky_schema.errors import StorageError, warn
+
+T = TypeVar("T")
 
 PATIENCE = 5.0
 """Seconds of waiting before a warning names the writer that is in the way."""
@@ -88,16 +92,42 @@ class WriteLock:
         self._processes = _ProcessLock(Path(f"{path}-lock")) if path else None
         self._holder: object = None
 
+    def holding(self, work: Callable[..., T], *arguments: object) -> T:
+        """Run `work` under the lock. Only a `with` on the mutex itself is proof against Ctrl-C."""
+        wait = _begin_wait(self.name, self._thread_in_the_way) if self.mutex.locked() else None
+        try:
+            with self.mutex:
+                _waits.pop(wait, None)
+                try:
+                    self._exclude_processes()
+                    return work(*arguments)
+                finally:
+                    if self._processes:
+                        self._processes.release()
+        finally:
+            _waits.pop(wait, None)
+
     def acquire(self, ticket: object) -> None:
-        """Call it inside the `try` whose `finally` releases: Ctrl-C may come at any point."""
+        """For a lock that outlives a call. Call it inside the `try` whose `finally` releases."""
         if not self.mutex.acquire(blocking=False):
             with _watched(self.name, self._thread_in_the_way):
                 self.mutex.acquire()
+                self._holder = ticket
         self._holder = ticket
+        self._exclude_processes()
+
+    def _exclude_processes(self) -> None:
         processes = self._processes
-        if processes and not processes.acquire(blocking=False):
-            with _watched(self.name, processes.holder):
-                processes.acquire(blocking=True)
+        try:
+            if processes and not processes.acquire(blocking=False):
+                forks.check_usable(Path(self.name))  # the holder may be a parent that waits for us
+                with _watched(self.name, processes.holder):
+                    processes.acquire(blocking=True)
+        except OSError as error:
+            raise StorageError(f"Cannot lock {self.name} for writing: {error}.") from error
+
+    def is_held_by(self, ticket: object) -> bool:
+        return self._holder is ticket
 
     def release(self, ticket: object) -> None:
         if self._holder is ticket:
@@ -134,15 +164,21 @@ _waits: dict[object, tuple[float, str, Callable[[], str]]] = {}
 _watcher: threading.Thread | None = None
 
 
-@contextmanager
-def _watched(name: str, holder: Callable[[], str]) -> Iterator[None]:
+def _begin_wait(name: str, holder: Callable[[], str]) -> object:
     global _watcher
     wait = object()
     _waits[wait] = (time.monotonic(), name, holder)
+    if not ((watcher := _watcher) and watcher.is_alive()):
+        # Through a local, since a watcher that is just ending clears the global.
+        _watcher = watcher = threading.Thread(target=_watch, name="lucky-lock-watch", daemon=True)
+        watcher.start()
+    return wait
+
+
+@contextmanager
+def _watched(name: str, holder: Callable[[], str]) -> Iterator[None]:
+    wait = _begin_wait(name, holder)
     try:
-        if not (_watcher and _watcher.is_alive()):
-            _watcher = threading.Thread(target=_watch, name="lucky-lock-watch", daemon=True)
-            _watcher.start()
         yield
     finally:
         _waits.pop(wait, None)

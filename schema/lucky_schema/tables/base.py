@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import make_transient_to_detached, registry
+from sqlalchemy.orm.attributes import flag_modified
 from sqlmodel import Field, SQLModel
 
 from lucky_schema.errors import InvalidInput
@@ -50,7 +51,11 @@ class KindType(sa.TypeDecorator[Any]):
 
     def coerce_compared_value(self, op: Any, value: Any) -> Any:
         is_pattern = any(word in op.__name__ for word in ("like", "contains", "with", "concat"))
-        return sa.Text() if is_pattern else self
+        if is_pattern:
+            return sa.Text()
+        # A bound such as the 0 of `attempt_no > 0` need not be a value that could be stored.
+        is_number = self.kind.sqlite in ("INTEGER", "REAL") and type(value) in (int, float)
+        return self.impl_instance.coerce_compared_value(op, value) if is_number else self
 
 
 class Row(SQLModel, registry=REGISTRY):
@@ -70,10 +75,17 @@ class Row(SQLModel, registry=REGISTRY):
     def __setattr__(self, name: str, value: Any) -> None:
         # SQLModel validates nothing on a table model.
         column_name = name.removesuffix("_")
-        if value is not None and column_name in self.__table__.c:
-            kind = self.__table__.c[column_name].info["kind"]
-            value = kind.encode(value, column_name)[1]
+        if column_name not in self.__table__.c:
+            super().__setattr__(name, value)
+            return
+        name = "metadata_" if name == "metadata" else name
+        # It may have been changed in place, and would then seem equal to what it replaces.
+        is_put_back = isinstance(value, dict | list) and value is self.__dict__.get(name)
+        if value is not None:
+            value = self.__table__.c[column_name].info["kind"].encode(value, column_name)[1]
         super().__setattr__(name, value)
+        if is_put_back:
+            flag_modified(self, name)
 
     def __eq__(self, other: object) -> bool:
         fields = type(self).model_fields

@@ -1,4 +1,7 @@
 -- The tables, their indexes, the rules that they keep, and the outbox.
+--
+-- Busy tables spell their choices with `or`: for an `in` of more than two values, SQLite builds an
+-- index every time that it runs the statement.
 
 create table "Workflow" (
   wf_id text primary key check (length(cast(wf_id as blob)) between 1 and 255),
@@ -138,7 +141,8 @@ create table "WorkflowInvocation" (
     check (length(cast(wf_invocation_id as blob)) between 1 and 255),
   wf_version_id text not null references "WorkflowVersion",
   status text not null default 'running'
-    check (status in ('queued', 'running', 'completed', 'failed', 'rolled_back')),
+    check (status = 'running' or status = 'completed' or status = 'failed' or status = 'queued'
+      or status = 'rolled_back'),
   start_time text not null default (strftime('%Y-%m-%dT%H:%M:%f000Z', 'now'))
     check (start_time glob '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*'),
   end_time text check (end_time glob '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*'),
@@ -167,7 +171,8 @@ create table "NodeInvocation" (
   node_version_id text references "NodeVersion",
   wf_invocation_id text references "WorkflowInvocation",
   status text not null default 'running'
-    check (status in ('queued', 'running', 'completed', 'failed', 'rolled_back')),
+    check (status = 'running' or status = 'completed' or status = 'failed' or status = 'queued'
+      or status = 'rolled_back'),
   start_time text not null default (strftime('%Y-%m-%dT%H:%M:%f000Z', 'now'))
     check (start_time glob '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*'),
   end_time text check (end_time glob '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*'),
@@ -194,9 +199,10 @@ create table "Message" (
   target_invocation_id text references "NodeInvocation",
   payload text not null check (json_valid(payload)),
   role text not null
-    check (role in ('user', 'assistant', 'system', 'function', 'tool', 'developer', 'delegation',
-      'result', 'feedback', 'data', 'error', 'control', 'any', 'result-error', 'aggregated',
-      'sequential')),
+    check (role = 'user' or role = 'assistant' or role = 'system' or role = 'function'
+      or role = 'tool' or role = 'developer' or role = 'delegation' or role = 'result'
+      or role = 'feedback' or role = 'data' or role = 'error' or role = 'control' or role = 'any'
+      or role = 'result-error' or role = 'aggregated' or role = 'sequential'),
   seq integer not null check (seq between -2147483648 and 2147483647),
   created_at text not null default (strftime('%Y-%m-%dT%H:%M:%f000Z', 'now'))
     check (created_at glob '[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*'),
@@ -352,13 +358,17 @@ when exists (select 1 from "WorkflowInvocation" where wf_version_id = old.wf_ver
   or new.iteration_budget is not old.iteration_budget
   or new.time_budget_seconds is not old.time_budget_seconds
   or exists (select fullkey, atom, type in ('true', 'false'), type = 'array' from json_tree(new.dsl)
-      where fullkey not glob '$.memory*' and fullkey not glob '$.nodes[[]*].memory*'
+      where fullkey || '.' not glob '$.memory[.[]*'
+        and fullkey || '.' not glob '$.nodes[[]*].memory[.[]*'
     except select fullkey, atom, type in ('true', 'false'), type = 'array' from json_tree(old.dsl)
-      where fullkey not glob '$.memory*' and fullkey not glob '$.nodes[[]*].memory*')
+      where fullkey || '.' not glob '$.memory[.[]*'
+        and fullkey || '.' not glob '$.nodes[[]*].memory[.[]*')
   or exists (select fullkey, atom, type in ('true', 'false'), type = 'array' from json_tree(old.dsl)
-      where fullkey not glob '$.memory*' and fullkey not glob '$.nodes[[]*].memory*'
+      where fullkey || '.' not glob '$.memory[.[]*'
+        and fullkey || '.' not glob '$.nodes[[]*].memory[.[]*'
     except select fullkey, atom, type in ('true', 'false'), type = 'array' from json_tree(new.dsl)
-      where fullkey not glob '$.memory*' and fullkey not glob '$.nodes[[]*].memory*'))
+      where fullkey || '.' not glob '$.memory[.[]*'
+        and fullkey || '.' not glob '$.nodes[[]*].memory[.[]*'))
   and not exists (select 1 from lucky_state where key = 'rules_off')
 begin select raise(abort, 'A version that has run may change only its commit_message, knowledge and memory.'); end;
 
@@ -385,9 +395,10 @@ when (new.run_id is not null or new.generation_id is not null) and not exists (
 begin select raise(abort, 'run_id and generation_id come together, and the generation must be of that run.'); end;
 
 create trigger invocation_frozen before update on "WorkflowInvocation"
-when old.status in ('completed', 'failed', 'rolled_back') and (
+when old.status not in ('queued', 'running') and (
   new.wf_version_id is not old.wf_version_id or new.status is not old.status
-  or new.start_time is not old.start_time or new.end_time is not old.end_time
+  or new.start_time is not old.start_time
+  or old.end_time is not null and new.end_time is not old.end_time
   or new.usd_cost is not old.usd_cost or new.workflow_input is not old.workflow_input
   or new.workflow_output is not old.workflow_output or new.run_id is not old.run_id
   or new.generation_id is not old.generation_id
@@ -399,11 +410,12 @@ when old.status in ('completed', 'failed', 'rolled_back') and (
 begin select raise(abort, 'A finished invocation may change only its fitness, actual_output, evaluator_id, feedback and extras.'); end;
 
 create trigger node_frozen before update on "NodeInvocation"
-when old.status in ('completed', 'failed', 'rolled_back') and (
+when old.status not in ('queued', 'running') and (
   new.wf_version_id is not old.wf_version_id or new.node_id is not old.node_id
   or new.node_version_id is not old.node_version_id
   or new.wf_invocation_id is not old.wf_invocation_id or new.status is not old.status
-  or new.start_time is not old.start_time or new.end_time is not old.end_time
+  or new.start_time is not old.start_time
+  or old.end_time is not null and new.end_time is not old.end_time
   or new.output is not old.output or new.summary is not old.summary or new.error is not old.error
   or new.model is not old.model or new.usd_cost is not old.usd_cost or new.files is not old.files
   or new.metadata is not old.metadata or new.extras is not old.extras
@@ -491,6 +503,67 @@ when exists (select 1 from lucky_ledger where tbl = 'WorkflowInvocation'
   and row_id = new.wf_invocation_id and (relation = 'pulled' or pruned_at is not null))
   and not exists (select 1 from lucky_state where key = 'rules_off')
 begin select raise(abort, 'The invocation was pulled from a teammate or pruned, so nothing can be added to it.'); end;
+
+-- Ending a row sets its end_time.
+
+create trigger workflow_invocation_ended after update of status on "WorkflowInvocation"
+when new.end_time is null and new.status not in ('queued', 'running')
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin
+  update "WorkflowInvocation" set end_time = strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')
+    where wf_invocation_id = new.wf_invocation_id;
+end;
+
+create trigger workflow_invocation_born_ended after insert on "WorkflowInvocation"
+when new.end_time is null and new.status not in ('queued', 'running')
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin
+  update "WorkflowInvocation" set end_time = strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')
+    where wf_invocation_id = new.wf_invocation_id;
+end;
+
+create trigger node_invocation_ended after update of status on "NodeInvocation"
+when new.end_time is null and new.status not in ('queued', 'running')
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin
+  update "NodeInvocation" set end_time = strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')
+    where node_invocation_id = new.node_invocation_id;
+end;
+
+create trigger node_invocation_born_ended after insert on "NodeInvocation"
+when new.end_time is null and new.status not in ('queued', 'running')
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin
+  update "NodeInvocation" set end_time = strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')
+    where node_invocation_id = new.node_invocation_id;
+end;
+
+-- `insert or replace` deletes without firing a trigger, and would get round the rules above.
+
+create trigger workflow_invocation_not_replaced before insert on "WorkflowInvocation"
+when exists (select 1 from "WorkflowInvocation" where wf_invocation_id = new.wf_invocation_id)
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin select raise(abort, 'WorkflowInvocation already has a row with this wf_invocation_id.'); end;
+
+create trigger node_invocation_not_replaced before insert on "NodeInvocation"
+when exists (select 1 from "NodeInvocation" where node_invocation_id = new.node_invocation_id)
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin select raise(abort, 'NodeInvocation already has a row with this node_invocation_id.'); end;
+
+create trigger message_not_replaced before insert on "Message"
+when exists (select 1 from "Message" where msg_id = new.msg_id)
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin select raise(abort, 'Message already has a row with this msg_id.'); end;
+
+create trigger workflow_invocation_eval_not_replaced before insert on "WorkflowInvocationEval"
+when exists (select 1 from "WorkflowInvocationEval" where wf_inv_eval_id = new.wf_inv_eval_id)
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin select raise(abort, 'WorkflowInvocationEval already has a row with this wf_inv_eval_id.'); end;
+
+create trigger task_audits_not_replaced before insert on "task_audits"
+when exists (select 1 from "task_audits" where audit_id = new.audit_id)
+  and not exists (select 1 from lucky_state where key = 'rules_off')
+begin select raise(abort, 'task_audits already has a row with this audit_id.'); end;
 
 -- For every table: an ID never changes, a teammate's row is read-only, and a write is noted.
 
