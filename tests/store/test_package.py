@@ -1,0 +1,110 @@
+"""What an installed package gives: light imports, fixtures, types and errors."""
+
+import inspect
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import lucky_local
+from tests.store.support import python
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_importing_and_recording_load_no_supabase_cli_or_web_code():
+    loaded = python("""
+        import sys
+        lucky_local.open("lab.db").ensure_workflow_exists("qa")
+        print(*sys.modules)
+    """).split()
+    heavy = "supabase postgrest httpx psycopg typer click rich starlette jinja2 uvicorn watchfiles"
+    unwanted = {*heavy.split(), "langgraph", "pytest", "lucky_local.cli", "lucky_local.ui"}
+    assert not unwanted.intersection(loaded)
+
+
+def test_the_fixtures_need_no_set_up_and_each_test_gets_an_empty_store():
+    Path("test_mine.py").write_text("""
+import asyncio, pytest
+
+@pytest.mark.parametrize("again", range(2))
+def test_it(lucky_store, lucky_async_store, again):
+    assert lucky_store.list_workflows() == []
+    made = asyncio.run(lucky_async_store.ensure_workflow_exists("qa"))
+    assert lucky_store.list_workflows() == [made]
+""")
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout
+    assert not os.path.exists(".lucky")
+
+
+def test_every_error_descends_from_one_and_crosses_processes():
+    public = [getattr(lucky_local, name) for name in lucky_local.__all__]
+    errors = [x for x in public if inspect.isclass(x) and issubclass(x, Exception)]
+    assert {x for x in errors if not issubclass(x, lucky_local.PersistenceError)} == {
+        lucky_local.LuckyWarning
+    }
+    assert pickle.loads(pickle.dumps(lucky_local.Conflict("no", ["a"]))).fields == ("a",)
+
+
+async def test_both_stores_have_the_same_names_and_signatures(astore, file_store):
+    def names(store):
+        return {name for name in dir(store) if not name.startswith("_")}
+
+    assert names(astore) == names(file_store)
+    assert inspect.iscoroutinefunction(astore.messages.save)
+    signature = inspect.signature(file_store.messages.history)
+    assert signature == inspect.signature(astore.messages.history)
+    assert next(iter(signature.parameters)) == "wf_invocation_id"
+
+
+USERS_CODE = """
+from typing import assert_type
+import lucky_local as lucky
+from sqlmodel import select
+
+def blocking() -> None:
+    with lucky.open() as store, store.transaction():
+        saved = store.messages.save(wf_invocation_id="i", role="user", payload=1)
+        assert_type(saved, lucky.Message)
+        assert_type(saved.seq, int)
+        assert_type(store.list_invocations(limit=1), list[lucky.WorkflowInvocation])
+        assert_type(store.evals.list(), list[lucky.WorkflowInvocationEval])
+        with store.invocation("i", "v") as run, run.node("n") as node:
+            assert_type(node.message("user", 1), lucky.Message)
+            assert_type(run.row, lucky.WorkflowInvocation)
+            node.usd_cost = "free"  # type: ignore[assignment]
+        with store.session() as session:
+            assert_type(session.exec(select(lucky.Message)).one(), lucky.Message)
+        store.messages.save(wf_invocation_id="i", role="user")  # type: ignore[call-arg]
+        store.list_invocations(limit="1")  # type: ignore[arg-type]
+        saved.sequence  # type: ignore[attr-defined]
+
+async def awaited() -> None:
+    assert_type(await lucky.open_async(), lucky.AsyncStore)
+    async with lucky.open_async() as store, store.transaction():
+        assert_type(await store.nodes.total_cost("i"), float)
+        assert_type(await store.ensure_workflow_exists("w"), lucky.Workflow)
+        async with store.invocation("i", "v") as run, run.node("n") as node:
+            assert_type(await node.message("user", 1), lucky.Message)
+        async with store.session() as session:
+            assert_type((await session.exec(select(lucky.Message))).one(), lucky.Message)
+        store.ensure_workflow_exists("w")  # type: ignore[unused-coroutine]
+        await store.list_invocations(limt=1)  # type: ignore[call-arg]
+"""
+
+
+def test_a_type_checker_knows_both_stores():
+    """In strict mode, each `type: ignore` is a mistake that has to be found."""
+    Path("mine.py").write_text(USERS_CODE)
+    cache = ROOT / ".mypy_cache" / "users"
+    options = ["--strict", "--follow-imports=silent", f"--cache-dir={cache}"]
+    sources = {"MYPYPATH": os.pathsep.join(str(ROOT / part) for part in ("", "schema", "sync"))}
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", *options, "mine.py"],
+        capture_output=True,
+        text=True,
+        env=os.environ | sources,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
