@@ -1,7 +1,13 @@
 """`store.threads`."""
 
-from lucky_local._face import D, Face
+from lucky_local._face import D, Face, read, write
+from lucky_local._ops import threads
 
 
 class Threads(Face[D]):
-    pass
+    create = write(threads.create_thread)
+    load = read(threads.load_thread)
+    list = read(threads.list_threads)
+    history = read(threads.thread_history)
+    copy = write(threads.copy_thread)
+    delete = write(threads.delete_thread)

@@ -2,6 +2,12 @@
 
 from lucky_schema.tables.audits import TaskAudit
 from lucky_schema.tables.base import Row
+from lucky_schema.tables.checkpoints import (
+    Checkpoint,
+    CheckpointBlob,
+    CheckpointLineage,
+    CheckpointWrite,
+)
 from lucky_schema.tables.evaluation import (
     DataSet,
     DatasetRecord,
@@ -40,12 +46,20 @@ MODELS: tuple[type[Row], ...] = (
     Feedback,
     TaskAudit,
     AgentThread,
+    CheckpointLineage,
+    CheckpointBlob,
+    CheckpointWrite,
+    Checkpoint,
 )
 """Parents before children. Only a generation's best version points forward."""
 
 __all__ = [
     "MODELS",
     "AgentThread",
+    "Checkpoint",
+    "CheckpointBlob",
+    "CheckpointLineage",
+    "CheckpointWrite",
     "DataSet",
     "DatasetRecord",
     "DatasetVersion",

@@ -1,0 +1,63 @@
+"""The `content` of a checkpoint or a write: its small values, and the names of its blobs.
+
+It is deflated. Inside is one line of JSON, `[note, [[channel, type, length or blob], …]]`, and then
+the small values end to end. A checkpoint's first two values are its own fields and its metadata,
+and its note lists its delta channels. A write's note lists the index of each value.
+"""
+
+import json
+import zlib
+from typing import Any, NamedTuple
+
+from lucky_local._ops.checkpoint_blobs import LARGEST_VALUE, Blobs, damaged
+
+Typed = tuple[str, bytes]
+"""A value as a LangGraph serializer gives it."""
+
+
+class Entry(NamedTuple):
+    channel: str
+    type: str
+    held: bytes | str
+    """The value, or its blob's name."""
+
+
+class Value(NamedTuple):
+    typed: Typed
+    saved_here: bool
+    """Whether a saver on this file wrote it. Otherwise it was pulled or imported."""
+
+
+class Content(NamedTuple):
+    note: list[Any]
+    entries: list[Entry]
+
+    def columns(self) -> dict[str, str | bytes]:
+        small = [held for *_, held in self.entries if isinstance(held, bytes)]
+        names = [held for *_, held in self.entries if isinstance(held, str)]
+        index = [(c, t, h if isinstance(h, str) else len(h)) for c, t, h in self.entries]
+        line = json.dumps([self.note, index], separators=(",", ":")).encode()
+        content = zlib.compress(b"".join([line, b"\n", *small]), wbits=-15)
+        return {"blobs": " ".join(dict.fromkeys(names)), "content": content}
+
+
+def unpack(content: bytes, thread_id: str) -> Content:
+    try:
+        inflater = zlib.decompressobj(-15)
+        line, _, small = inflater.decompress(content, LARGEST_VALUE).partition(b"\n")
+        note, index = json.loads(line)
+        entries, at = [], 0
+        for channel, kind, held in index:
+            if not isinstance(held, str):
+                held, at = small[at : at + held], at + held
+            entries.append(Entry(str(channel), str(kind), held))
+        if not inflater.eof or at != len(small):
+            raise ValueError
+        return Content(list(note), entries)
+    except (zlib.error, ValueError, TypeError, RecursionError):
+        raise damaged(thread_id) from None
+
+
+def value_of(blobs: Blobs, entry: Entry, saved_here: bool) -> Value:
+    data = blobs.read(entry.held) if isinstance(entry.held, str) else entry.held
+    return Value((entry.type, data), saved_here)

@@ -1,0 +1,243 @@
+"""LuckySaver. Each operation is written once, and run by a blocking and an async method."""
+
+import asyncio
+import builtins
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from functools import partial
+from sqlite3 import Connection
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from lucky_local._async_store import AsyncStore
+from lucky_local._ops import checkpoint_loading as loading
+from lucky_local._ops import checkpoint_pruning as pruning
+from lucky_local._ops import checkpoint_saving as saving
+from lucky_local._ops import job_for, threads
+from lucky_local._ops.checkpoint_blobs import Cache
+from lucky_local._ops.checkpoint_loading import Loaded, Place
+from lucky_local._store import Store
+from lucky_local.langgraph import _translate
+from lucky_schema.asyncdb import AsyncDatabase
+from lucky_schema.database import Job, T
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import Choice, refuse
+
+_STRATEGIES = {"keep_latest": pruning.keep_latest, "delete": pruning.keep_none}
+
+
+class LuckySaver(BaseCheckpointSaver[str]):
+    """Keeps a graph's checkpoints in `store`. Either kind serves both `invoke` and `ainvoke`."""
+
+    def __init__(
+        self, store: Store | AsyncStore, *, serde: SerializerProtocol | None = None
+    ) -> None:
+        if not isinstance(store, Store | AsyncStore):
+            refuse("store", "what lucky_local.open() or `await open_async()` returns", store)
+        super().__init__(serde=serde)
+        database = store._database
+        self._awaited = database if isinstance(database, AsyncDatabase) else None
+        self._blocking = database.blocking if isinstance(database, AsyncDatabase) else database
+        self._cache = Cache()
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._tuple(self._blocking.read(self._get(_translate.place_of(config))))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._tuple(await self._read(self._get(_translate.place_of(config))))
+
+    def _get(self, place: Place) -> Job[Loaded | None]:
+        return partial(loading.load, cache=self._cache, place=place)
+
+    def _tuple(self, found: Loaded | None) -> CheckpointTuple | None:
+        return _translate.checkpoint_tuple(self.serde, found) if found else None
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        for place in self._blocking.read(self._matching(config, filter, before, limit)):
+            if found := self._tuple(self._blocking.read(self._get(place))):
+                yield found
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        for place in await self._read(self._matching(config, filter, before, limit)):
+            if found := self._tuple(await self._read(self._get(place))):
+                yield found
+
+    def _matching(
+        self,
+        config: RunnableConfig | None,
+        wanted: dict[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None,
+    ) -> Job[Sequence[Place]]:
+        """Each is loaded in a read of its own, so that none stays open while the caller works."""
+        scope = (*_translate.selection(config), _translate.selection(before)[2])
+        most = None if limit is None else min(max(limit, 0), 2**31)
+
+        def job(db: Connection) -> Sequence[Place]:
+            if not wanted:
+                return loading.places(db, *scope, most)
+            found: builtins.list[Place] = []
+            for place, value in loading.metadata_at(db, self._cache, loading.places(db, *scope)):
+                if len(found) == most:
+                    break
+                metadata = _translate.load(self.serde, value, place.thread_id)
+                if all(metadata.get(key) == expected for key, expected in wanted.items()):
+                    found.append(place)
+            return found
+
+        return job
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        new = _translate.new_checkpoint(self.serde, config, checkpoint, metadata, new_versions)
+        saved = self._blocking.write(partial(saving.save_checkpoint, cache=self._cache, new=new))
+        return _translate.config_of(saved)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        new = _translate.new_checkpoint(self.serde, config, checkpoint, metadata, new_versions)
+        saved = await self._write(partial(saving.save_checkpoint, cache=self._cache, new=new))
+        return _translate.config_of(saved)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        self._blocking.write(self._put_writes(config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await self._write(self._put_writes(config, writes, task_id, task_path))
+
+    def _put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+    ) -> Job[None]:
+        if (place := _translate.place_of(config)).checkpoint_id is None:
+            message = "Writes belong to a checkpoint. Pass the config that put() returned."
+            raise InvalidInput(message, "checkpoint_id")
+        return partial(
+            saving.save_writes,
+            cache=self._cache,
+            place=place,
+            task_id=_translate.exact_text(task_id, "task_id"),
+            task_path=_translate.exact_text(path, "task_path"),
+            writes=_translate.new_writes(self.serde, writes),
+        )
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        place = _translate.place_of(config)
+        found = self._blocking.read(lambda db: loading.history(db, self._cache, place, channels))
+        return _translate.delta_histories(self.serde, found, channels, place.thread_id)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        place = _translate.place_of(config)
+        found = await self._read(lambda db: loading.history(db, self._cache, place, channels))
+        return _translate.delta_histories(self.serde, found, channels, place.thread_id)
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Here, and on the server at the next sync with a secret key."""
+        self._blocking.write(job_for(threads.delete_thread(thread_id)))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._write(job_for(threads.delete_thread(thread_id)))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self._blocking.write(job_for(threads.copy_thread(source_thread_id, target_thread_id)))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._write(job_for(threads.copy_thread(source_thread_id, target_thread_id)))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """In this file alone. The server keeps what it was sent."""
+        self._blocking.write(_prune(thread_ids, strategy))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await self._write(_prune(thread_ids, strategy))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """In this file alone. The server keeps what it was sent."""
+        self._blocking.write(_drop_runs(run_ids))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self._write(_drop_runs(run_ids))
+
+    def get_next_version(self, current: str | int | float | None, channel: None) -> str:
+        """As other savers spell it, less the random part: no value here is found by its version."""
+        return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
+
+    async def _read(self, job: Job[T]) -> T:
+        if self._awaited:
+            return await self._awaited.read(job)
+        return await self._off_the_loop(self._blocking.read, job)
+
+    async def _write(self, job: Job[T]) -> T:
+        if self._awaited:
+            return await self._awaited.write(job)
+        return await self._off_the_loop(self._blocking.write, job)
+
+    async def _off_the_loop(self, run: Callable[[Job[T]], T], job: Job[T]) -> T:
+        if self._blocking.is_callers_transaction():  # which another thread would wait on for ever
+            return run(job)
+        return await asyncio.to_thread(run, job)
+
+
+def _several(ids: Sequence[str], field: str) -> Sequence[str]:
+    if isinstance(ids, str):  # whose letters would be taken for IDs
+        refuse(field, "a list of IDs", ids)
+    return ids
+
+
+def _prune(thread_ids: Sequence[str], strategy: str) -> Job[None]:
+    Choice(*_STRATEGIES).encode(strategy, "strategy")
+    names = [threads.thread_name(name) for name in _several(thread_ids, "thread_ids")]
+    return partial(_STRATEGIES[strategy], thread_ids=names)
+
+
+def _drop_runs(run_ids: Sequence[str]) -> Job[None]:
+    names = map(_translate.label, _several(run_ids, "run_ids"))
+    return partial(pruning.drop_runs, run_ids={name for name in names if name is not None})
