@@ -2,26 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any, Literal
 
 Piece = tuple[Literal["same", "del", "ins"], str]
 
-_MOST_MATCHED = 600
-"""Matching takes the square of this, so longer texts are matched by sentence, or not at all."""
+# Lines, then sentences, then words. A word keeps the space before it, or spaces would match
+# each other and chop a rewrite to bits.
+_UNITS = (r"\n?[^\n]+|\n", r"[^.!?]+[.!?]*|[.!?]+", r"\s*(?:\w+|\S)|\s+")
+_MOST_MATCHED = 400
+"""Matching is quadratic, so a stretch of more units than this is shown as replaced whole."""
 _CONTEXT = 200
 
 
 def changed_words(before: Any, after: Any) -> Iterator[Piece]:
     """Long stretches that are the same are shortened to their ends."""
-    old, new = (re.findall(r"\w+|\s+|.", _text(value)) for value in (before, after))
-    start = _in_common(old, new)
-    end = _in_common(old[start:][::-1], new[start:][::-1])
-    yield _same(old[:start])
-    yield from _matched(old[start : len(old) - end], new[start : len(new) - end])
-    yield _same(old[len(old) - end :])
+    pieces = (piece for piece in _pieces(_text(before), _text(after), _UNITS) if piece[1])
+    for kind, run in groupby(pieces, lambda piece: piece[0]):
+        text = "".join(text for _, text in run)
+        if kind == "same" and len(text) > 3 * _CONTEXT:
+            text = f"{text[:_CONTEXT]} […] {text[-_CONTEXT:]}"
+        yield kind, text
 
 
 def _text(value: Any) -> str:
@@ -34,21 +37,23 @@ def _in_common(old: list[str], new: list[str]) -> int:
     return sum(takewhile(bool, map(str.__eq__, old, new)))
 
 
-def _same(words: list[str]) -> Piece:
-    text = "".join(words)
-    return "same", f"{text[:_CONTEXT]} […] {text[-_CONTEXT:]}" if len(text) > 3 * _CONTEXT else text
-
-
-def _matched(old: list[str], new: list[str]) -> Iterator[Piece]:
-    before, after = "".join(old), "".join(new)
-    # A word keeps the space after it, or spaces would match and chop a rewrite to bits.
-    for unit in (r"\S+\s*|\s+", r"[^.\n]+[.\n]*|[.\n]+", r"(?s).+"):
-        old, new = re.findall(unit, before), re.findall(unit, after)
-        if max(len(old), len(new)) <= _MOST_MATCHED:
-            break
-    for kind, a1, a2, b1, b2 in SequenceMatcher(None, old, new).get_opcodes():
-        if kind == "equal":
-            yield _same(old[a1:a2])
-        else:
-            yield "del", "".join(old[a1:a2])
-            yield "ins", "".join(new[b1:b2])
+def _pieces(before: str, after: str, units: Sequence[str]) -> Iterator[Piece]:
+    if not (units and before and after):
+        yield "del", before
+        yield "ins", after
+        return
+    old, new = re.findall(units[0], before), re.findall(units[0], after)
+    start = _in_common(old, new)
+    end = _in_common(old[start:][::-1], new[start:][::-1])
+    head, tail = "".join(old[:start]), "".join(old[len(old) - end :])
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    yield "same", head
+    if max(len(old), len(new)) > _MOST_MATCHED:
+        yield from _pieces("".join(old), "".join(new), ())
+    else:
+        for kind, a1, a2, b1, b2 in SequenceMatcher(None, old, new).get_opcodes():
+            if kind == "equal":
+                yield "same", "".join(old[a1:a2])
+            else:
+                yield from _pieces("".join(old[a1:a2]), "".join(new[b1:b2]), units[1:])
+    yield "same", tail

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from lucky_local.cli import words
+from lucky_local.cli.output import clip, count
 from lucky_schema.kinds import now
 
 NOTHING = "\N{EN DASH}"
@@ -24,13 +26,10 @@ def visible(value: object) -> object:
     return value
 
 
-def clip(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 1]}…"
-
-
 def short(row_id: str, width: int = 22) -> str:
-    """Time-ordered IDs differ at the end and derived ones at the start, so both ends are kept."""
-    return row_id if len(row_id) <= width else f"{row_id[: width - 9]}…{row_id[-6:]}"
+    """A derived version as the commands write it. A time-ordered ID differs at its end."""
+    row_id = words.short(row_id)
+    return row_id if len(row_id) <= width else f"{row_id[: width - 9].rstrip('-')}…{row_id[-6:]}"
 
 
 def unwrapped(value: Any) -> Any:
@@ -92,10 +91,6 @@ def number(value: float | None) -> str:
     return NOTHING if value is None else f"{value:,}"
 
 
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
-
-
 def score(value: float | None, sign: str = "-") -> str:
     if value is None:
         return NOTHING
@@ -152,6 +147,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
         *(block, clip, preview, short, unwrapped),
-        *(clock, counted, milliseconds, money, number, score, seconds, took),
+        *(clock, count, milliseconds, money, number, score, seconds, took),
     )
 }

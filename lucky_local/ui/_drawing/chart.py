@@ -1,6 +1,7 @@
 """Line and bar charts. Positions are percentages, so a chart fits any width and its text stays."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -47,7 +48,8 @@ def chart(
     most_labels: int = _MOST_LABELS,
 ) -> Chart | None:
     """None if there is no value to draw. A column without a value is left out, and is no zero."""
-    known = [v for line in lines.values() for v in line if v is not None and abs(v) < 1e300]
+    lines = {name: [_drawable(value) for value in line] for name, line in lines.items()}
+    known = [value for line in lines.values() for value in line if value is not None]
     if not known:
         return None
     levels = _levels([*known, 0] if from_zero else known)
@@ -65,9 +67,24 @@ def chart(
         values = [f"{name} {word(v)}" for name, line in lines.items() if (v := line[n]) is not None]
         said = " · ".join([caption.format(label), *values])
         columns.append(Tick(round(n * 100 / len(labels), 3), said))
-    y_ticks = [Tick(height(level), word(level) if level else "0") for level in levels]
+    said_at = _trimmed([word(level) if level else "0" for level in levels])
+    y_ticks = [Tick(height(level), label) for level, label in zip(levels, said_at, strict=True)]
     width = round(100 / len(labels), 3)
     return Chart(series, y_ticks, spaced(labels, most_labels), columns, width)
+
+
+def _drawable(value: float | None) -> float | None:
+    """Costs may add up to infinity."""
+    return value if value is not None and abs(value) < 1e300 else None
+
+
+def _trimmed(labels: list[str]) -> list[str]:
+    """Without the last zeros that all of them have."""
+    while any("." in label for label in labels) and all(
+        re.fullmatch(r"0|.*\.\d{2,}0", label) for label in labels
+    ):
+        labels = [label[:-1] or label for label in labels]
+    return labels
 
 
 def _round_step(least: float) -> float:

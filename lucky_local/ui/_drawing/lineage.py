@@ -39,9 +39,9 @@ class Lineage(NamedTuple):
 def lineage(
     members: Sequence[Member], scores: Mapping[str, float | None], best_id: str | None
 ) -> Lineage:
-    def rank(version_id: str) -> tuple[bool, float]:
+    def rank(version_id: str) -> tuple[bool, bool, float]:
         score = scores.get(version_id)
-        return score is None, -(score or 0)
+        return version_id != best_id, score is None, -(score or 0)
 
     columns = defaultdict(list)
     for member in sorted(members, key=lambda member: rank(member.wf_version_id)):
@@ -69,9 +69,10 @@ def lineage(
         dots[child] = dot._replace(parents=" ".join(places[each] for each in parents(child)))
     links = [(parent, child) for child in dots for parent in parents(child)]
     descent: dict[str, str] = {}  # from the best version back, through the better parent
-    while best_id in dots and best_id not in descent and parents(best_id):
-        descent[best_id] = min(parents(best_id), key=rank)
-        best_id = descent[best_id]
+    heir = best_id
+    while heir in dots and heir not in descent and parents(heir):
+        descent[heir] = min(parents(heir), key=rank)
+        heir = descent[heir]
     return Lineage(
         dots=dots,
         lines="".join(_curve(dots[a], dots[b]) for a, b in links if len(links) <= _MOST_LINES),

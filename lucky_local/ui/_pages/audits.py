@@ -25,7 +25,7 @@ def audits(visit: Visit) -> Response:
     if not visit.get("within"):
         since = visit.read(overview.start_of_latest_decisions, _LATEST)
     lag = library.decision_lag(since=since)
-    parts = min(max(lag.count // 8, 4), _MOST_BUCKETS)
+    parts = min(max(lag.count // 4, 4), _MOST_BUCKETS)
     buckets = visit.read(audit_lag.lag_over_time, since=since, until=None, buckets=parts)
     starts = [local(bucket.start) for bucket in buckets]
     layout = "%H:%M:%S"
@@ -37,7 +37,7 @@ def audits(visit: Visit) -> Response:
         "audits.html",
         page=visit.paged(matching),
         windows=WINDOWS,
-        latest=_LATEST,
+        is_partial=since is not None,
         lag=lag,
         lag_chart=chart(labels, lines, milliseconds, from_zero=True, most_labels=5),
     )

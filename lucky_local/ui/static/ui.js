@@ -49,6 +49,7 @@ async function refresh() {
   if (!document.hidden) {
     try {
       const reply = await fetch(live ? location.href : "/sync/indicator");
+      if (!reply.ok) throw new Error(reply.statusText);
       const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
       for (const part of live ? ["#pulse", "main", "title"] : ["#pulse"]) {
         patch(document.querySelector(part), fresh.querySelector(part));
@@ -147,8 +148,12 @@ addEventListener("click", ({ target }) => {
   if (fold instanceof HTMLDetailsElement) fold.open = true;
 });
 
+// An arrow key changes a closed list at every step, so from the keyboard the form's button applies it.
+let usesPointer = false;
+addEventListener("pointerdown", () => (usesPointer = true));
+addEventListener("keydown", () => (usesPointer = false));
 addEventListener("change", ({ target }) => {
-  if (target.matches(".filters select")) target.form.requestSubmit();
+  if (usesPointer && target.matches(".filters select")) target.form.requestSubmit();
 });
 
 addEventListener("submit", (event) => {

@@ -1,0 +1,36 @@
+"""The real server on a thread, and the real browser."""
+
+import shutil
+from contextlib import contextmanager
+from threading import Thread
+
+from playwright.sync_api import sync_playwright
+
+from lucky_local.ui import _server
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@contextmanager
+def serving(path):
+    with _server.listen(0) as listener:
+        server = _server.server_for(path)
+        thread = Thread(target=server.run, args=([listener],))
+        address = _server.address(listener)
+        thread.start()
+        try:
+            yield address
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def chromium():
+    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    program = next(found, None)
+    assert program, "These tests need Chromium on PATH."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        yield browser
+        browser.close()

@@ -1,0 +1,71 @@
+"""Other sites can neither read nor write, and a wrong address gets an explanation."""
+
+import pytest
+
+from tests.samples import add_version
+
+
+@pytest.fixture
+def run_id(file_store):
+    return file_store.evolution.create_run(run_id="r", goal_text="Win", config={}).run_id
+
+
+def test_only_loopback_names_are_answered(client):
+    for host in ("localhost:9000", "127.0.0.1", "[::1]:80"):
+        assert client.get("/", headers={"Host": host}).status_code == 200
+    for host in ("example.com", "localhost.example.com", "127.0.0.1.example.com", "localhost:1@a"):
+        for address in ("/", "/static/ui.css"):
+            assert client.get(address, headers={"Host": host}).status_code == 403
+
+
+def test_a_write_from_anywhere_but_its_own_pages_is_refused(client, site, file_store, run_id):
+    for origin in (None, "null", "https://example.com", "http://127.0.0.1:1"):
+        headers = {"Origin": origin} if origin else {}
+        assert client.post("/run/stop?id=r", headers=headers).status_code == 403
+    assert client.get("/run/stop?id=r").status_code == 405
+    assert not file_store.evolution.should_stop(run_id)
+    assert client.post("/run/stop?id=r", headers={"Origin": site}).status_code == 303
+    assert file_store.evolution.should_stop(run_id)
+
+
+def test_a_run_that_ended_meanwhile_is_left_as_it_is(client, site, file_store, run_id):
+    file_store.evolution.complete_run(run_id)
+    reply = client.post("/run/stop?id=r", headers={"Origin": site})
+    assert reply.status_code == 409
+    assert "nothing to stop" in reply.text
+
+
+def test_every_reply_has_the_strict_policy(client, run_id):
+    for address in ("/", "/nowhere", "/static/ui.js", "/row?id=r", "/run/stop"):
+        headers = client.get(address).headers
+        assert headers["Content-Security-Policy"].startswith("default-src 'none'")
+        assert "unsafe" not in headers["Content-Security-Policy"]
+        assert headers["X-Content-Type-Options"] == "nosniff"
+
+
+def test_a_wrong_address_says_what_is_wrong(client, file_store, run_id):
+    add_version(file_store)
+    for address, status, words in (
+        ("/nowhere", 404, "no page at this address"),
+        ("/version", 400, "has no id"),
+        ("/version?id=v9", 404, "does not exist"),
+        ("/version?id=%00", 400, "wf_version_id"),
+        ("/invocations?page=0", 400, "page must be"),
+        (f"/invocations?page={'9' * 30}", 400, "page must be"),
+        ("/invocations?page=999999", 200, "Past the end"),
+        ("/invocations?status=odd", 400, "completed"),
+        ("/invocations?within=soon", 400, "24h"),
+        ("/compare?a=v1&b=v9", 404, "v9"),
+        ("/compare?pick=1&pick=2&pick=3", 400, "tick two"),
+        ("/run/best?id=r", 404, "no best version yet"),
+        ("/row?table=lucky_state&id=link", 400, "table"),
+    ):
+        reply = client.get(address)
+        assert (reply.status_code, words in reply.text) == (status, True), address
+
+
+def test_a_file_that_is_no_store_is_named(client, tmp_path):
+    (tmp_path / "lab.db").write_text("some notes " * 100)
+    reply = client.get("/")
+    assert reply.status_code == 503
+    assert "not a SQLite database" in reply.text

@@ -1,0 +1,82 @@
+"""Pages that change while they are open."""
+
+import subprocess
+import sys
+
+from playwright.sync_api import expect
+
+import lucky_local
+from tests.samples import add_version
+from tests.ui.serving import serving
+
+WRITER = """
+import sys, lucky_local
+with lucky_local.open("lab.db") as store, store.transaction():
+    store.ensure_workflow_exists("later")
+    print("writing", flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_without_a_file_none_is_made_and_the_shown_script_records_a_first_run(page, site, tmp_path):
+    page.goto(site)
+    expect(page.locator("h1")).to_have_text("Record your first run")
+    assert list(tmp_path.iterdir()) == []
+    exec(page.locator("#first-run").text_content(), {})
+    expect(page.get_by_role("link", name="qa")).to_be_visible()
+
+
+def test_a_running_invocation_grows_and_keeps_what_the_reader_opened(page, site, file_store):
+    with file_store.invocation("wfi_1", add_version(file_store)) as run:
+        with run.node("solver") as node:
+            page.goto(f"{site}/invocation?id=wfi_1")
+            page.locator(".span summary").click()
+            node.message("assistant", {"text": "thinking"})
+            expect(page.locator(".messages li")).to_contain_text("thinking")
+            with run.node("calculator"):
+                node.output = "forty-two"
+        run.fitness = 1
+    expect(page.locator(".head .state")).to_have_text("completed")
+    expect(page.locator(".span[open]")).to_contain_text("forty-two")
+    expect(page.locator(".span summary").first).to_be_focused()
+    expect(page.locator(".span[data-depth='1'] bdi")).to_have_text("calculator")
+    expect(page.locator("main[data-live]")).to_have_count(0)
+
+
+def test_stopping_a_run_asks_first_and_then_tells_its_loop(page, site, file_store):
+    file_store.evolution.create_run(run_id="a/b?c", goal_text="Win", config={})
+    page.goto(f"{site}/runs")
+    page.get_by_role("link", name="Win").click()
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("button", name="Stop run").click()
+    assert not file_store.evolution.should_stop("a/b?c")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Stop run").click()
+    expect(page.locator(".head .state")).to_have_text("interrupted")
+    assert file_store.evolution.should_stop("a/b?c")
+
+
+def test_a_page_says_when_its_server_has_gone(page, tmp_path):
+    with serving(tmp_path / "lab.db") as address:
+        page.goto(address)
+        expect(page.get_by_role("status")).to_be_hidden()
+    expect(page.get_by_role("status")).to_contain_text("not being updated")
+
+
+def test_the_file_may_be_deleted_and_made_again(client, tmp_path):
+    for name in ("before", "after"):
+        with lucky_local.open(tmp_path / "lab.db") as store:
+            add_version(store, workflow_id=name)
+        assert f"/workflow?id={name}" in client.get("/").text
+        (tmp_path / "lab.db").unlink()
+
+
+def test_pages_answer_while_a_writer_holds_its_transaction(client, file_store):
+    add_version(file_store)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", WRITER], **pipes) as writer:
+        assert writer.stdout.readline() == "writing\n"
+        text = client.get("/").text
+    assert "id=qa" in text
+    assert "id=later" not in text
+    assert "id=later" in client.get("/").text

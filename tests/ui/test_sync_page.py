@@ -1,0 +1,62 @@
+"""The sync page and the indicator, with the real server."""
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from lucky_local._ops import overview_sync
+from lucky_schema.errors import SyncError
+from lucky_sync import privacy
+from tests.samples import add_invocation, add_version
+
+
+def test_it_follows_a_file_from_local_to_synced_pending_and_paused(page, serve, mine):
+    address = serve(mine.path)
+
+    def indicator():
+        page.goto(f"{address}/sync")
+        return page.locator("#pulse").text_content()
+
+    add_version(mine.store)
+    assert indicator() == "Local only"
+    mine.sync()
+    assert indicator() == "Synced"
+    add_invocation(mine.store)
+    assert indicator() == "3 pending"
+    mine.env["LUCKY_PASSWORD"] = "not the password"
+    with pytest.raises(SyncError):
+        mine.sync()
+    assert indicator() == "Sync paused"
+    expect(page.locator(".notice")).to_contain_text(mine.store.sync_status().problem)
+
+
+def test_a_conflict_is_listed_with_its_reason(page, serve, mine, theirs):
+    for laptop, question in ((theirs, "2+2"), (mine, "3+3")):
+        add_invocation(laptop.store, "wfi_1", add_version(laptop.store), workflow_input=question)
+        laptop.sync()
+    page.goto(serve(mine.path))
+    page.get_by_role("link", name="1 set aside").click()
+    expect(page.locator("tbody tr")).to_contain_text("workflow_input")
+    page.get_by_role("link", name="wfi_1").click()
+    expect(page.locator("h1")).to_have_text("wfi_1")
+
+
+def test_a_teammates_run_cannot_be_stopped_and_says_so(page, serve, mine, theirs):
+    theirs.store.evolution.create_run(run_id="r", goal_text="Win", config={})
+    theirs.sync()
+    mine.pull()
+    address = serve(mine.path)
+    page.goto(f"{address}/run?id=r")
+    expect(page.locator(".notice")).to_contain_text("only they can stop it")
+    expect(page.get_by_role("button", name="Stop run")).to_have_count(0)
+    reply = httpx.post(f"{address}/run/stop?id=r", headers={"Origin": address}, trust_env=False)
+    assert reply.status_code == 409
+    assert not mine.store.evolution.should_stop("r")
+
+
+def test_rows_that_stay_local_are_not_pending(file_store):
+    file_store._database.write(lambda db: privacy.keep_local(db, "secret"))
+    add_invocation(file_store, "wfi_1", add_version(file_store, "v1", "secret"))
+    add_version(file_store, "v2")
+    pulse = file_store._database.read(overview_sync.pulse)
+    assert pulse.pending.number == file_store.sync_status().pending == 4
