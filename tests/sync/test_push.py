@@ -15,7 +15,7 @@ def revision(server):
     return server.sql('select lucky_rev from "WorkflowInvocation"')[0][0]
 
 
-def test_new_rows_of_every_table_arrive_in_one_request(mine, server, proxy):
+def test_new_rows_of_every_table_travel_together(mine, server, proxy):
     fill_every_table(mine.store)
     report = mine.sync()
     assert {table for table, _ in on_server(server)} == {table.name for table in TEAM}

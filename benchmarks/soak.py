@@ -1,0 +1,199 @@
+"""Eight writers, a daemon that keeps being killed, and a server behind a faulty network.
+
+Both sides are then judged by SQL. Last, `lucky verify` must find a row that was deleted and one
+that was altered in Postgres.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import lucky_local
+from benchmarks.harness import NO_TELEMETRY
+from tests.proxy import Proxy, answer, drop, lose_reply
+from tests.samples import add_version
+from tests.supabase_server import SupabaseServer, wait_until
+from tests.sync.sides import in_file, on_server, shell
+
+WRITERS = 8
+MESSAGES = 8
+ROWS_PER_INVOCATION = MESSAGES + 2
+FAILING = 0.1
+PATIENCE = 1800
+LUCKY = [sys.executable, "-m", "lucky_local"]
+
+
+def payload(invocation_id, seq):
+    chance = random.Random(f"{invocation_id} {seq}")
+    return {"text": chance.randbytes(100).hex(), "n": chance.getrandbits(70)}
+
+
+def write(path, numbers, allowed):
+    """Invocations with a node and messages, a commit a write, no further than is `allowed`."""
+    with lucky_local.open(path) as store:
+        for number in numbers:
+            while number >= allowed.value:
+                time.sleep(0.02)
+            with store.invocation(f"i{number}", "v1") as run, run.node("solver") as node:
+                for seq in range(1, MESSAGES + 1):
+                    node.message("assistant", payload(f"i{number}", seq))
+                node.output = run.fitness = number
+
+
+class Network:
+    """The proxy's fault for every request."""
+
+    def __init__(self, seed):
+        self.seen = Counter()
+        self.pushing = threading.Event()
+        self.late = []
+        self._chance = random.Random(seed)
+
+    def __call__(self, request):
+        if "lucky_push" in request.path:
+            self.pushing.set()
+        faults = {
+            "dropped": drop,
+            "reply lost": lose_reply,
+            "landed late": self._land_late,
+            "503": answer(503),
+            "429": answer(429, headers={"retry-after": "1"}),
+        }
+        name = self._chance.choice(list(faults)) if self._chance.random() < FAILING else "passed"
+        self.seen[name] += 1
+        return faults[name](request) if name in faults else request.forward()
+
+    def _land_late(self, request):
+        self.late.append(threading.Timer(self._chance.uniform(0.1, 5), request.forward))
+        self.late[-1].start()
+
+
+def soak(path, invocations, kills, network, environment):
+    """Writing is released in slices, so that every daemon has work under way when it is killed."""
+    processes = multiprocessing.get_context("spawn")
+    allowed, chance = processes.Value("q", 0, lock=False), random.Random(kills)
+    writers = [
+        processes.Process(
+            target=write, args=(path, range(first, invocations, WRITERS), allowed), daemon=True
+        )
+        for first in range(WRITERS)
+    ]
+    for writer in writers:
+        writer.start()
+    for life in range(kills + 1):
+        network.pushing.clear()
+        with path.with_suffix(".log").open("a") as log:
+            daemon = subprocess.Popen([*LUCKY, "sync", "--watch"], env=environment, stderr=log)
+        try:
+            greeted = network.seen.total()
+            wait_for(lambda n=greeted: network.seen.total() > n, daemon, writers)
+            allowed.value = invocations * (life + 1) // (kills + 1)
+            if life < kills:
+                wait_for(network.pushing.is_set, daemon, writers)
+                time.sleep(chance.uniform(0, 1))
+            else:
+                for writer in writers:
+                    writer.join()
+                unsent = "select 1 from lucky_outbox limit 1"
+                wait_for(lambda sql=unsent: not shell(path, sql), daemon, writers)
+        finally:
+            daemon.kill()
+            daemon.wait()
+    for request in network.late:
+        request.join()
+
+
+def wait_for(condition, daemon, writers):
+    def holds():
+        require(daemon.poll() is None, "A daemon ended by itself.")
+        require(not any(writer.exitcode for writer in writers), "A writer failed.")
+        return condition()
+
+    wait_until(holds, "the daemon", PATIENCE)
+
+
+def judge(path, server, invocations):
+    here, there = in_file(path), on_server(server)
+    lost, extra = here.keys() - there.keys(), there.keys() - here.keys()
+    changed = [key for key in here.keys() & there.keys() if here[key] != there[key]]
+    [(held,)] = shell(path, "select count(*) from lucky_held")
+    print(f"{len(here):,} rows in the file and {len(there):,} in Postgres")
+    print(f"{len(lost)} lost, {len(extra)} duplicated, {len(changed)} changed, {held} set aside")
+    require(not (lost or extra or changed or held), "The two sides differ.")
+
+    # Agreeing with each other is not enough: both must hold what the writers were told to write.
+    names = [f"i{number}" for number in range(invocations)]
+    messages = server.sql('select wf_invocation_id, seq, payload from "Message" order by 1, 2')
+    expected = [(i, n, payload(i, n)) for i in sorted(names) for n in range(1, MESSAGES + 1)]
+    require(messages == expected, "The messages are not those that were written.")
+    results = server.sql(
+        """select wf_invocation_id, i.status, n.status, fitness, output
+        from "WorkflowInvocation" i join "NodeInvocation" n using (wf_invocation_id) order by 1"""
+    )
+    expected = sorted((name, "completed", "completed", n, n) for n, name in enumerate(names))
+    require(results == expected, "The invocations are not those that were written.")
+
+
+def check_verify(server, environment):
+    [(deleted,), (altered,)] = server.sql('select msg_id from "Message" order by random() limit 2')
+    server.sql('delete from "Message" where msg_id = %s', (deleted,))
+    server.sql("""update "Message" set payload = payload - 'n' where msg_id = %s""", (altered,))
+    began = time.monotonic()
+    done = subprocess.run([*LUCKY, "verify", "--json"], env=environment, stdout=subprocess.PIPE)
+    report = json.loads(done.stdout)
+    found = sorted((problem["reason"], problem["id"]) for problem in report["problems"])
+    print(
+        f"lucky verify checked {report['checked']:,} rows in {time.monotonic() - began:.1f} s: "
+        f"{report['missing']} missing, {report['differing']} differing"
+    )
+    is_exact = found == [("differs", altered), ("missing", deleted)] and done.returncode == 3
+    require(is_exact, "lucky verify did not find exactly the two rows.")
+
+
+def require(condition, failure):
+    if not condition:
+        sys.exit(f"Failed: {failure}")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--rows", type=int, default=100_000, help="default: %(default)s")
+    parser.add_argument("--kills", type=int, default=50, help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="of the faults; default: %(default)s")
+    arguments = parser.parse_args()
+    invocations = arguments.rows // ROWS_PER_INVOCATION
+    if not 0 <= arguments.kills < invocations:
+        parser.error(f"--rows must be at least {ROWS_PER_INVOCATION} for each life of the daemon")
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        SupabaseServer() as server,
+        Proxy(server.url) as proxy,
+    ):
+        path, network = Path(folder, "soak.db"), Network(arguments.seed)
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SUPABASE", "LUCKY"))}
+        direct = inherited | NO_TELEMETRY | server.sign_up().settings() | {"LUCKY_DB": str(path)}
+        with lucky_local.open(path) as store:
+            add_version(store)
+        proxy.record = False
+        proxy.on("/", network, times=None)
+        began = time.monotonic()
+        soak(path, invocations, arguments.kills, network, direct | {"SUPABASE_URL": proxy.url})
+        print(f"{WRITERS} writers, {arguments.kills} kills, {time.monotonic() - began:.0f} s")
+        print("Requests:", ", ".join(f"{n:,} {name}" for name, n in network.seen.most_common()))
+        judge(path, server, invocations)
+        check_verify(server, direct)
+    print("Passed")
+
+
+if __name__ == "__main__":
+    main()
