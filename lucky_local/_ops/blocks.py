@@ -85,7 +85,7 @@ def _fail(
     rule: Callable[[Record, Record], None],
 ) -> R:
     """Where the row has no room for everything, the results give way, and then the error."""
-    least = {name: results[name] for name in ("status", "usd_cost") if name in results}
+    least: Record = {name: results[name] for name in ("status", "usd_cost") if name in results}
     for kept in (results, least):
         with suppress(InvalidInput):
             return rows.update(db, table, row_id, Draft(with_error(kept), {}), rule)

@@ -117,9 +117,10 @@ class Database:
     def exclusively(self, job: Job[T], begin: str | None = None) -> T:
         """Run `job` on the writing connection under the lock; in a transaction if `begin`."""
         try:
-            return self.lock.holding(self._run, job, begin)
+            result: T = self.lock.holding(self._run, job, begin)
         except sqlite3.Error as error:
             raise self.translate(error) from error
+        return result
 
     def _run(self, job: Job[T], begin: str | None) -> T:
         db = self._writer or self.writer()

@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from io import FileIO
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -51,14 +50,14 @@ else:
     class _ProcessLock:
         def __init__(self, path: Path) -> None:
             self._path = path
-            self._file: FileIO | None = None
+            self._descriptor: int | None = None
             self._signature = b""
 
         def acquire(self, blocking: bool) -> bool:
-            if self._file is None:
-                self._file = FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666), "r+")
+            if self._descriptor is None:
+                self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
                 self._signature = b"%-10d" % os.getpid()
-            descriptor = self._file.fileno()
+            descriptor = self._descriptor
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
             except BlockingIOError:
@@ -69,16 +68,18 @@ else:
             return True
 
         def release(self) -> None:
-            if self._file:
-                fcntl.flock(self._file, fcntl.LOCK_UN)
+            if self._descriptor is not None:
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
         def holder(self) -> str:
             return f"process {self._path.read_text().strip() or 'unknown'}"
 
         def close(self) -> None:
-            if self._file:
-                self._file.close()
-                self._file = None
+            descriptor, self._descriptor = self._descriptor, None
+            if descriptor is not None:
+                os.close(descriptor)
+
+        __del__ = close  # stores on one file share it, so no one store's close() may end it
 
 
 class WriteLock:

@@ -8,7 +8,7 @@ import pytest
 
 import lucky_local
 from lucky_local import InvalidInput, StorageError
-from tests.store.support import database_of, say
+from tests.store.support import database_of, python, say
 
 
 def opened_at(*path):
@@ -90,3 +90,25 @@ def test_a_closed_store_says_so(running):
     for call in (lambda: say(running), running.list_workflows, running.transaction().__enter__):
         with pytest.raises(StorageError, match="closed"):
             call()
+
+
+def test_closed_stores_leave_no_descriptor_thread_or_resource_warning():
+    left = python(
+        """
+        import asyncio, gc, os, threading
+
+        async def use():
+            async with lucky_local.open_async("lab.db") as store:
+                await store.ensure_workflow_exists()
+                await store.list_workflows()
+
+        before = len(os.listdir("/dev/fd"))
+        asyncio.run(use())
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join(30)
+        gc.collect()
+        print(len(os.listdir("/dev/fd")) - before, threading.active_count())
+        """,
+        env=os.environ | {"PYTHONWARNINGS": "always::ResourceWarning"},
+    )
+    assert left == "0 1"
