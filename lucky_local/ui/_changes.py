@@ -11,7 +11,7 @@ Piece = tuple[Literal["same", "del", "ins"], str]
 
 # Lines, then sentences, then words. A word keeps the space before it, or spaces would match
 # each other and chop a rewrite to bits.
-_UNITS = (r"\n?[^\n]+|\n", r"[^.!?]+[.!?]*|[.!?]+", r"\s*(?:\w+|\S)|\s+")
+_UNITS = (r"\n?[^\n]+|\n", r"[^.!?]+[.!?]*|[.!?]+", r'\s*(?:"[\w./-]+"|[\w-]+|\S)|\s+')
 _MOST_MATCHED = 400
 """Matching is quadratic, so a stretch of more units than this is shown as replaced whole."""
 _CONTEXT = 200

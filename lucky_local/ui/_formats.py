@@ -140,7 +140,8 @@ def local(moment: datetime) -> datetime:
 
 def clock(moment: datetime) -> str:
     shown = local(moment)
-    return f"{shown:%b} {shown.day}, {shown:{'%H:%M:%S' if shown.year == now().year else '%Y'}}"
+    rest = "%H:%M:%S" if shown.year == now().year else "%Y, %H:%M"
+    return f"{shown:%b} {shown.day}, {shown:{rest}}"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

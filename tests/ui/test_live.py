@@ -16,6 +16,12 @@ with lucky_local.open("lab.db") as store, store.transaction():
     print("writing", flush=True)
     sys.stdin.read()
 """
+VISITOR = """
+import lucky_local
+for _ in range(50):
+    with lucky_local.open("lab.db") as store:
+        store.ensure_workflow_exists()
+"""
 
 
 def test_without_a_file_none_is_made_and_the_shown_script_records_a_first_run(page, site, tmp_path):
@@ -80,3 +86,14 @@ def test_pages_answer_while_a_writer_holds_its_transaction(client, file_store):
     assert "id=qa" in text
     assert "id=later" not in text
     assert "id=later" in client.get("/").text
+
+
+def test_writers_that_come_and_go_and_the_pages_never_fail_each_other(client):
+    """Whoever closes the file last removes its log, and that may be a page."""
+    writers = [subprocess.Popen([sys.executable, "-c", VISITOR]) for _ in range(2)]
+    statuses = set()
+    while any(writer.poll() is None for writer in writers):
+        statuses.add(client.get("/").status_code)
+    assert ([writer.returncode for writer in writers], statuses) == ([0, 0], {200})
+    with lucky_local.open("lab.db") as store:
+        assert len(store.list_workflows()) == 100

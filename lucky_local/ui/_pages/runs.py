@@ -16,7 +16,7 @@ _NOT_YOURS = "This run was pulled from a teammate, so only they can stop it."
 
 
 def runs(visit: Visit) -> Response:
-    page = visit.paged(visit.store.evolution.list_runs)
+    page = visit.paged(visit.store.evolution.list_runs, 25)
     latest = {row.run_id: visit.read(overview.latest_generation, row.run_id) for row in page.rows}
     return visit.show("runs.html", page=page, latest=latest)
 
