@@ -37,8 +37,10 @@ def _find_header(text: Text, head: list[str], wanted: Sequence[str], delimiters:
     header = max(
         _candidates(head, wanted, delimiters),
         key=lambda it: (it.found, sum(map(bool, it.names)) > 1, -it.start, len(it.names)),
-        default=_Header(0, 0, ",", [], False),
+        default=None,
     )
+    if header is None:
+        raise text.fault(1, "the file is empty, or does not start with a header row.")
     for name in wanted:
         if len(columns.places(name, header.names)) != 1:
             raise text.fault(header.start + 1, columns.why_not(name, header.names))
