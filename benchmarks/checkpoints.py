@@ -42,7 +42,7 @@ def measure(quick: bool) -> Iterator[Comparison]:
         for saver, how in (("new", "by a new saver"), ("same", "again")):
             ours, theirs = (_thirds(taken[0][saver]) for taken in loads)
             name = f"Latest state after {steps:,} steps of {messages}, loaded {how}"
-            yield Comparison(name, PEER, "ms", ours, theirs, at_most=2)
+            yield Comparison(name, PEER, "ms of CPU", ours, theirs, at_most=2)
 
 
 def _thirds(times: list[float]) -> list[float]:

@@ -55,10 +55,11 @@ def chat(saver: Any, kind: str, steps: int) -> None:
 
 
 def milliseconds_to_load(saver: Any, steps: int) -> float:
+    """Processor time, since the file is in the system's cache and nothing is waited for."""
     saver.get_tuple({"configurable": {"thread_id": "none"}})  # the peer makes its tables here
-    start = time.perf_counter()
+    start = time.process_time()
     latest = saver.get_tuple(CONFIG)
-    taken = time.perf_counter() - start
+    taken = time.process_time() - start
     assert len(latest.checkpoint["channel_values"]["messages"]) == steps
     return taken * 1000
 

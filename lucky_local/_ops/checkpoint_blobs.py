@@ -70,11 +70,8 @@ class Head(NamedTuple):
     sources: str
 
 
-class _Recipe(NamedTuple):
-    weight: int
-    sources: list[str]
-    pieces: list[tuple[int, int, int]]
-    data: bytes
+_Recipe = tuple[int, list[str], list[tuple[int, int, int]], memoryview]
+"""A blob's weight, sources, pieces and data."""
 
 
 def damaged(thread_id: str) -> StorageError:
@@ -111,11 +108,13 @@ class Blobs:
         if top.size > LARGEST_VALUE:
             raise ValueError
         recipes: dict[str, _Recipe] = {}
-        parts: list[bytes] = []
+        parts: list[memoryview] = []
         # A stretch of a blob, with the weight that the blob must be under; or data that is ready.
-        wanted: list[tuple[str, int, int, int] | bytes] = [(top.name, 0, top.size, top.weight + 1)]
+        wanted: list[tuple[str, int, int, int] | memoryview] = [
+            (top.name, 0, top.size, top.weight + 1)
+        ]
         while wanted:
-            if isinstance(stretch := wanted.pop(), bytes):
+            if isinstance(stretch := wanted.pop(), memoryview):
                 parts.append(stretch)
                 continue
             name, start, stop, heavier = stretch
@@ -142,12 +141,14 @@ class Blobs:
         if (found := self.db.execute(sql, (self.lineage + name,)).fetchone()) is None:
             raise ValueError
         weight, sources, pieces, data = found
-        if not pieces:
-            return _Recipe(weight, [], [(len(data), 0, 0)], data)
-        return _Recipe(weight, sources.split(), list(_PIECE.iter_unpack(pieces)), data)
+        unpacked = list(_PIECE.iter_unpack(pieces)) if pieces else [(len(data), 0, 0)]
+        return weight, sources.split(), unpacked, memoryview(data)
 
     def write(self, value: bytes, earlier: str | None, related: Sequence[str] = ()) -> str:
         """Store a value that may be much like `earlier`, and may contain any of `related`."""
+        if earlier and self._cache.get(earlier) == value:
+            self._cache.keep(earlier, value)
+            return earlier
         base = self.head(earlier) if earlier else None
         others = [self.head(name) for name in related]
         for head in filter(None, (base, *others)):

@@ -14,6 +14,8 @@ from lucky_local._ops.checkpoint_blobs import LARGEST_VALUE, Blobs, damaged
 Typed = tuple[str, bytes]
 """A value as a LangGraph serializer gives it."""
 
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Entry(NamedTuple):
     channel: str
@@ -36,8 +38,9 @@ class Content(NamedTuple):
         small = [held for *_, held in self.entries if isinstance(held, bytes)]
         names = [held for *_, held in self.entries if isinstance(held, str)]
         index = [(c, t, h if isinstance(h, str) else len(h)) for c, t, h in self.entries]
-        line = json.dumps([self.note, index], separators=(",", ":")).encode()
-        content = zlib.compress(b"".join([line, b"\n", *small]), wbits=-15)
+        line = _to_json([self.note, index]).encode()
+        deflater = zlib.compressobj(wbits=-13, memLevel=4)  # the default's tables are slow to clear
+        content = deflater.compress(b"".join([line, b"\n", *small])) + deflater.flush()
         return {"blobs": " ".join(dict.fromkeys(names)), "content": content}
 
 
@@ -45,11 +48,10 @@ def unpack(content: bytes, thread_id: str) -> Content:
     try:
         inflater = zlib.decompressobj(-15)
         line, _, small = inflater.decompress(content, LARGEST_VALUE).partition(b"\n")
-        note, index = json.loads(line)
+        note, index = json.loads(line.decode())
         entries, at = [], 0
-        for channel, kind, held in index:
-            if not isinstance(held, str):
-                held, at = small[at : at + held], at + held
+        for channel, kind, where in index:
+            held = where if isinstance(where, str) else small[at : (at := at + where)]
             entries.append(Entry(str(channel), str(kind), held))
         if not inflater.eof or at != len(small):
             raise ValueError

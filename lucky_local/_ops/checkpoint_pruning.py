@@ -31,7 +31,8 @@ def keep_latest(db: Connection, thread_ids: Collection[str]) -> None:
 def keep_none(db: Connection, thread_ids: Collection[str]) -> None:
     for thread_id in thread_ids:
         if lineage := checkpoints.live_lineage(db, thread_id):
-            checkpoints.empty(db, lineage)
+            for table in checkpoints.CONTENTS:
+                checkpoints.remove(db, table, checkpoints.ids_in(db, table, lineage))
 
 
 def drop_runs(db: Connection, run_ids: set[str]) -> None:

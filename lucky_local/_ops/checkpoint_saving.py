@@ -20,6 +20,8 @@ from lucky_schema.kinds import TIME, now, stamp
 _LARGEST_SMALL_FIELDS = 65_536
 """A checkpoint's own fields differ all over from step to step, but deflate well."""
 _MOST_RELATED = 8
+_LARGEST_FRESH_WRITE = 2048
+"""A write this small is nearly always new, and not worth reading its checkpoint for."""
 
 
 class NewCheckpoint(NamedTuple):
@@ -92,6 +94,12 @@ class _Saving:
         if (earlier := self._earlier.get(channel)) is None:
             related = [*related, *self._largest]  # an input or a Send often holds other channels
         return Entry(channel, kind, self.blobs.write(data, earlier, related))
+
+    def write_entry(self, write: NewWrite) -> Entry:
+        kind, data = write.typed
+        if SHORTEST < len(data) <= _LARGEST_FRESH_WRITE:
+            return Entry(write.channel, kind, self.blobs.write(data, None))
+        return self.entry(write.channel, write.typed)
 
     def save(self, table: Table[Any], row_id: str, columns: Record, content: Content) -> None:
         db, moment = self.blobs.db, now()
@@ -173,7 +181,7 @@ def save_writes(
         "task_path": task_path,
     }
     for first, group in groups.items():
-        entries = [saving.entry(write.channel, write.typed) for write in group]
+        entries = [saving.write_entry(write) for write in group]
         content = Content([write.idx for write in group], entries)
         row_id = checkpoints.write_id(prefix, task_id, first)
         saving.save(WRITES, row_id, task | {"idx": first}, content)

@@ -5,6 +5,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from sqlite3 import Connection
 from typing import Any
 
@@ -29,6 +30,7 @@ def _digest(content: bytes, length: int) -> str:
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest())[:length].decode()
 
 
+@lru_cache(maxsize=256)
 def _short(*names: object) -> str:
     """These only have to differ within one thread."""
     return _digest("\0".join(map(str, names)).encode(), 11)
@@ -99,13 +101,6 @@ def remove(db: Connection, table: Table[Any], ids: Iterable[str]) -> None:
         db.executemany(f"DELETE FROM {notes} WHERE row_id = ?", keys)
 
 
-def empty(db: Connection, lineage: str) -> None:
-    for table in CONTENTS:
-        remove(db, table, ids_in(db, table, lineage))
-
-
 def delete(db: Connection, lineage: str) -> None:
-    """What is left of the lineage tells the server, and refuses rows that come late."""
-    empty(db, lineage)
+    """A trigger removes its rows. It stays, to tell the server and to refuse late rows."""
     db.execute("UPDATE checkpoint_lineages SET status = 'deleted' WHERE id = ?", (lineage,))
-    db.execute("DELETE FROM lucky_held WHERE tbl = ? AND row_id = ?", (LINEAGES.name, lineage))

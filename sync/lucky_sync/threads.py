@@ -102,8 +102,10 @@ class _ThreadPull:
                 self._report.updated += 1
                 mine = None
         live = next((row for row in lineages if row.record["status"] == "live"), None)
-        if live is None or live.key[1] == mine:
-            return live and mine
+        if live is None:
+            return None
+        if live.key[1] == mine:
+            return mine
         if rows.exists(db, LINEAGES, live.key[1]):
             reason = f"Thread {self._thread_id!r} was deleted here. `lucky sync` tells the server."
             self._report.skip(RowProblem(*live.key, reason))

@@ -75,11 +75,14 @@ def test_a_pickle_is_read_only_where_it_was_saved(file_store, elsewhere, serde):
     assert values_at(saver, thread("copy")) == {"value": "unpickled"}
 
 
-def test_a_row_that_was_changed_is_no_longer_trusted(file_store):
-    saver = LuckySaver(file_store, serde=PICKLING)
-    saver.put_writes(put(saver, thread()), [("a", Fraction(1, 3))], "task")
-    assert saver.get_tuple(thread()).pending_writes == [("task", "a", Fraction(1, 3))]
-    file_store._database.write(lambda db: db.execute("UPDATE checkpoint_writes SET idx = 0"))
+@pytest.mark.parametrize(
+    "change", ["checkpoint_writes SET idx = 0", "checkpoint_blobs SET depth = 0"]
+)
+def test_a_row_that_was_changed_is_no_longer_trusted(file_store, change):
+    saver, value = LuckySaver(file_store, serde=PICKLING), [Fraction(1, 3), "long" * 100]
+    saver.put_writes(put(saver, thread()), [("a", value)], "task")
+    assert saver.get_tuple(thread()).pending_writes == [("task", "a", value)]
+    file_store._database.write(lambda db: db.execute(f"UPDATE {change}"))
     with pytest.raises(InvalidInput, match="unpickled"):
         saver.get_tuple(thread())
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import lucky_local
+from lucky_local.langgraph import LuckySaver
 from tests.checkpoints.graphs import say
 
 
@@ -78,3 +79,14 @@ def test_a_file_with_checkpoints_is_listed_without_langgraph(saver):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "3\n"
     assert "pip install 'lucky-local[langgraph]'" in done.stderr
+
+
+def test_an_export_carries_a_thread_but_does_not_undo_its_deletion(saver, file_store):
+    say(saver, "one " * 200)
+    file_store.files.export_jsonl("lab.jsonl")
+    with lucky_local.open(":memory:") as other:
+        other.files.import_jsonl("lab.jsonl")
+        assert say(LuckySaver(other), "two") == ["one " * 200, "two"]
+        other.threads.delete("t")
+        other.files.import_jsonl("lab.jsonl")
+        assert (other.threads.list(), other.sync_status().rows) == ([], 1)

@@ -73,6 +73,22 @@ create trigger checkpoint_lineages_updated after update on checkpoint_lineages b
   insert into lucky_outbox (tbl, row_id) values ('checkpoint_lineages', new.id)
     on conflict do update set change = random();
 end;
+-- A saver, a pull and an import all delete a thread this way.
+create trigger checkpoint_lineages_deleted after update on checkpoint_lineages
+when old.status = 'live' and new.status = 'deleted' begin
+  delete from checkpoints where id > new.id and id < new.id || char(1114111);
+  delete from checkpoint_writes where id > new.id and id < new.id || char(1114111);
+  delete from checkpoint_blobs where id > new.id and id < new.id || char(1114111);
+  delete from lucky_saved_here where row_id > new.id and row_id < new.id || char(1114111);
+  delete from lucky_hidden_checkpoints where row_id > new.id and row_id < new.id || char(1114111);
+  delete from lucky_outbox where tbl in ('checkpoint_blobs', 'checkpoint_writes', 'checkpoints')
+    and row_id > new.id and row_id < new.id || char(1114111);
+  delete from lucky_held where tbl in ('checkpoint_blobs', 'checkpoint_writes', 'checkpoints')
+    and row_id > new.id and row_id < new.id || char(1114111);
+  delete from lucky_ledger where tbl in ('checkpoint_blobs', 'checkpoint_writes', 'checkpoints')
+    and row_id > new.id and row_id < new.id || char(1114111);
+  delete from lucky_held where tbl = 'checkpoint_lineages' and row_id = new.id;
+end;
 
 create trigger checkpoint_blobs_inserted after insert on checkpoint_blobs begin
   select raise(abort, 'Its thread was deleted.') from checkpoint_lineages
@@ -82,6 +98,9 @@ create trigger checkpoint_blobs_inserted after insert on checkpoint_blobs begin
 end;
 create trigger checkpoint_blobs_updated after update on checkpoint_blobs begin
   select raise(abort, 'id cannot change.') where new.id is not old.id;
+  -- Any value of the thread may be built on this one.
+  delete from lucky_saved_here
+    where row_id > old.lineage_id and row_id < old.lineage_id || char(1114111);
   insert into lucky_outbox (tbl, row_id) values ('checkpoint_blobs', new.id)
     on conflict do update set change = random();
 end;
