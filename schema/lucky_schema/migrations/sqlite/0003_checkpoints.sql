@@ -73,7 +73,7 @@ create trigger checkpoint_lineages_updated after update on checkpoint_lineages b
   insert into lucky_outbox (tbl, row_id) values ('checkpoint_lineages', new.id)
     on conflict do update set change = random();
 end;
--- A saver, a pull and an import all delete a thread this way.
+-- Whoever marks a thread deleted, none of its rows stay behind.
 create trigger checkpoint_lineages_deleted after update on checkpoint_lineages
 when old.status = 'live' and new.status = 'deleted' begin
   delete from checkpoints where id > new.id and id < new.id || char(1114111);
