@@ -8,7 +8,7 @@ from sqlite3 import Connection
 from lucky_local._ops.datasets import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
 from lucky_local._ops.workflows import VERSIONS
 from lucky_schema import rows
-from lucky_schema.errors import InvalidInput, NotFound, warn
+from lucky_schema.errors import InvalidInput, NotFound
 from lucky_schema.ids import derived_id
 from lucky_schema.kinds import ID, Stored
 from lucky_schema.query import Query, page_bounds
@@ -93,15 +93,8 @@ def latest(db: Connection, dataset_id: str) -> DatasetVersion | None:
 def _choose(db: Connection, dataset: DataSet, version_id: str | None) -> DatasetVersion | None:
     if version_id is None:
         version = latest(db, dataset.dataset_id)
-        if version:
+        if version or not list_versions(db, dataset.dataset_id, limit=1):
             return version
-        if not list_versions(db, dataset.dataset_id, limit=1):
-            if dataset.dataset_id == dataset_id_for(dataset.name):
-                warn(
-                    f"Dataset {dataset.name!r} has only the cases that pulled invocations used. "
-                    "Run `lucky pull` with no filter, or import it, to get them all."
-                )
-            return None
     else:
         version = rows.get(db, DATASET_VERSIONS, version_id)
         if version is None or version.dataset_id != dataset.dataset_id:

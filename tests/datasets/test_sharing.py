@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from lucky_local import LuckyWarning
 from tests.datasets.test_readers import CSV, JSONL
 from tests.datasets.test_versions import cases, inputs
 from tests.samples import add_invocation, add_version
@@ -64,7 +63,7 @@ def test_a_store_that_only_pulled_compares_alike_and_has_nothing_pending(mine, t
     assert [theirs.store.datasets.pending_cases("d", version) for version in "ab"] == [[], []]
 
 
-def test_the_cases_that_a_filtered_pull_brings_do_not_pass_for_the_dataset(mine, theirs):
+def test_a_pull_of_one_workflow_shows_which_cases_are_still_pending(mine, theirs):
     mine.store.datasets.add("d", cases(1, 2))
     add_version(mine.store)
     add_invocation(
@@ -72,5 +71,4 @@ def test_the_cases_that_a_filtered_pull_brings_do_not_pass_for_the_dataset(mine,
     )
     mine.sync()
     theirs.pull(workflow_id="qa")
-    with pytest.warns(LuckyWarning, match="only the cases"):
-        assert inputs(theirs.store.datasets.records("d")) == [1]
+    assert inputs(theirs.store.datasets.pending_cases("d", "v1")) == [2]
