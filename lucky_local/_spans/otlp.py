@@ -68,9 +68,10 @@ class _Place:
         """The first that is there, in camel or in snake case."""
         if not isinstance(self.value, dict | None):
             self.refuse("an object")
-        for spelling in _spellings(names) if self.value else ():
-            if self.value.get(spelling) is not None:
-                return _Place(self.value[spelling], self, spelling)
+        members = self.value or {}
+        for spelling in _spellings(names):
+            if members.get(spelling) is not None:
+                return _Place(members[spelling], self, spelling)
         return _Place(None, self, names[0])
 
     def items(self) -> list["_Place"]:

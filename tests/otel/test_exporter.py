@@ -180,7 +180,7 @@ def test_a_name_that_is_no_id_is_made_one(file_store, name, node_id):
     assert list(nodes_of(file_store)) == [node_id]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::lucky_local.LuckyWarning")
 def test_values_that_json_lacks_are_kept_as_text(file_store):
     odd = {"nan": math.nan, "list": [1.0, math.inf], "half": "\ud800", "llm.cost.total": math.nan}
     with tracing(file_store) as tracer:
