@@ -76,7 +76,7 @@ def latest_generation(db: Connection, run_id: str) -> Generation | None:
 
 
 def invocations_of_case(
-    db: Connection, dataset_record_id: str, *, limit: int, offset: int
+    db: Connection, dataset_record_id: str, *, limit: int = 20, offset: int = 0
 ) -> list[WorkflowInvocation]:
     """The last written first. Ordering by time would read every row, and not the index alone."""
     page = """rowid IN (SELECT rowid FROM "WorkflowInvocation" WHERE dataset_record_id = ?

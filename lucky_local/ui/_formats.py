@@ -130,7 +130,7 @@ def milliseconds(value: float | None) -> str:
 def took(row: Any) -> str:
     """The time from a row's start to its end, or until now while it runs."""
     end = row.end_time or (now() if row.status == "running" else None)
-    return seconds(end and (end - row.start_time).total_seconds())
+    return seconds((end - row.start_time).total_seconds() if end else None)
 
 
 def local(moment: datetime) -> datetime:

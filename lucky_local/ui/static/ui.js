@@ -21,7 +21,7 @@ const READERS_OWN = new Set(["open", "tabindex"]);
 const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.id ?? ""}`;
 
 function patch(shown, fresh) {
-  if (shown.isEqualNode(fresh)) return;
+  if (shown.isEqualNode(fresh) || shown.matches?.(".readout, .pointed")) return;
   if (shown.nodeType !== Node.ELEMENT_NODE) {
     shown.nodeValue = fresh.nodeValue;
     return;
