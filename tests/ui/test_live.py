@@ -6,7 +6,7 @@ import sys
 from playwright.sync_api import expect
 
 import lucky_local
-from tests.samples import add_version
+from tests.samples import add_invocation, add_version
 from tests.ui.serving import serving
 
 WRITER = """
@@ -97,3 +97,12 @@ def test_writers_that_come_and_go_and_the_pages_never_fail_each_other(client):
     assert ([writer.returncode for writer in writers], statuses) == ([0, 0], {200})
     with lucky_local.open("lab.db") as store:
         assert len(store.list_workflows()) == 100
+
+
+def test_a_leader_that_has_run_fewer_cases_than_others_is_marked(client, file_store):
+    file_store.evolution.create_run(run_id="r", goal_text="Win", config={})
+    generation_id = file_store.evolution.create_generation(run_id="r").generation_id
+    for n, (name, fitness) in enumerate((("old", 1), ("old", 0), ("new", 1))):
+        place = {"run_id": "r", "generation_id": generation_id, "fitness": fitness}
+        add_invocation(file_store, f"wfi_{n}", add_version(file_store, name), **place)
+    assert "on only 1 case" in client.get("/run?id=r").text

@@ -45,6 +45,7 @@ def run(visit: Visit) -> Response:
         members={member.wf_version_id: member for member in members},
         best_id=best_id,
         best_score=best_id and scores.get(best_id),
+        few_cases=ranked[0].cases if any(v.cases > ranked[0].cases for v in ranked) else None,
         first_id=next(iter(drawn.dots), None),
         lineage=drawn,
         shades=SHADES,
