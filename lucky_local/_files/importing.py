@@ -1,11 +1,11 @@
 """Reading an export into a store: check the whole file, check it against the store, then write."""
 
 import marshal
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from sqlite3 import Connection
 
 from lucky_local._files.export_format import Line, Reader
@@ -124,12 +124,13 @@ def _check(
 def _commits(lines: Iterable[Line]) -> Iterator[Iterable[Line]]:
     """A small file is one commit. In a big one, other writers get their turn between them."""
     parts = batches(lines, _size)
-    first, second = next(parts, []), next(parts, None)
-    if second is None:
-        yield first
+    ahead = deque(islice(parts, 2))
+    if len(ahead) < 2:
+        yield from ahead
         return
     tangled = _tangled()
-    every = chain(first, second, chain.from_iterable(parts))
+    # Popping lets go of the first two batches once they are written.
+    every = chain.from_iterable(chain((ahead.popleft() for _ in range(2)), parts))
     for is_tangled, group in groupby(every, lambda line: line.table.name in tangled):
         yield from [group] if is_tangled else batches(group, _size)  # noqa: B031 (one branch runs)
 
