@@ -1,6 +1,6 @@
 """A chat that waits for approval. Run it twice: the second process resumes where the first stopped.
 
-It needs `pip install 'lucky-local[langgraph]' langgraph`, and no model or account.
+It needs `pip install '.[langgraph]' langgraph`, and no model or account.
 """
 
 from langchain_core.messages import AIMessage

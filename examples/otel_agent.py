@@ -1,6 +1,6 @@
 """Record a LangGraph agent through its OpenTelemetry spans, and score it. No key or network.
 
-pip install 'lucky-local[langgraph,otel]' langgraph openinference-instrumentation-langchain
+pip install '.[langgraph,otel]' langgraph openinference-instrumentation-langchain
 python otel_agent.py
 """
 

@@ -13,6 +13,7 @@ from sqlite3 import Connection
 from typing import Any, Generic, TypeVar, cast, overload
 
 from lucky_local._face import D
+from lucky_local._leaving import after_last_writes
 from lucky_local._ops import Write, blocks, job_for, messages
 from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.database import Database, Job
@@ -100,7 +101,8 @@ class Invocation(_Block[D]):
         return blocks.enter(self._given)
 
     def _leave(self, results: dict[str, Any], error: dict[str, str] | None) -> Write[Any]:
-        return blocks.leave(self.wf_invocation_id, results, error)
+        leave = blocks.leave(self.wf_invocation_id, results, error)
+        return after_last_writes(self._database, self.wf_invocation_id, leave)
 
     def _results(self) -> dict[str, Any]:
         names = ("usd_cost", "fitness", "actual_output", "feedback", "extras")

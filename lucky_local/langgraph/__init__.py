@@ -4,7 +4,7 @@ try:
     import langgraph.checkpoint.base  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "LuckySaver needs LangGraph. Install it with `pip install 'lucky-local[langgraph]'`.",
+        "LuckySaver needs LangGraph. Install it with `pip install langgraph`.",
         name=error.name,
     ) from error
 

@@ -4,7 +4,7 @@ try:
     import opentelemetry.sdk.trace  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "lucky_local.otel needs the otel extra: pip install 'lucky-local[otel]'", name=error.name
+        "lucky_local.otel needs the otel extra: pip install opentelemetry-sdk", name=error.name
     ) from error
 
 from lucky_local.otel._exporter import LuckySpanExporter

@@ -280,16 +280,14 @@ class Database:
 
     def close(self) -> None:
         """Wait for a write under way, and undo a transaction that the caller left open."""
-        if self.lock.owner and self.lock.owner[0] is threading.current_thread():
-            self._disconnect_for_good()
-        else:
-            with self.lock.mutex:
-                self._disconnect_for_good()
-
-    def _disconnect_for_good(self) -> None:
         self.closed = True
-        with self._readers_changed:
-            self._disconnect()
+        owner = self.lock.owner
+        if self._writer and not (owner and owner[0] is threading.current_thread()):
+            with self.lock.mutex, self._readers_changed:
+                self._disconnect()
+        else:  # a store that only read waits for nobody
+            with self._readers_changed:
+                self._disconnect()
 
     def _disconnect(self) -> None:
         self._close_idle_readers()

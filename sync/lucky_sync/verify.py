@@ -108,7 +108,7 @@ class Verifier:
     ) -> None:
         """Undo an alteration to one's own row, but never someone's later work."""
         was_altered = row.token == entry.revision or (row.revision or "").startswith("admin:")
-        if row.belongs_to(self._link.hello.user) and was_altered:
+        if was_altered and (row.table.is_system or row.belongs_to(self._link.hello.user)):
             outbox.expect(db, row.key, row.revision)
             self._queued[row.table.name].append(row.key[1])
         else:

@@ -324,6 +324,7 @@ create table lucky_held (
   primary key (tbl, row_id)
 ) strict, without rowid;
 create index held_by_root on lucky_held (root_tbl, root_id) where root_id is not null;
+create index held_refused on lucky_held (tbl, row_id) where why = 'refused';
 
 -- What the server has of each row. `relation` is null until it has acknowledged one.
 create table lucky_ledger (
