@@ -1,5 +1,8 @@
 -- The tables, their indexes, the rules that they keep, and the outbox.
 --
+-- The busiest tables spell their choices with `or`: for an `in` of three or more values, SQLite
+-- builds a temporary index on every write.
+--
 -- Busy tables spell their choices with `or`: for an `in` of more than two values, SQLite builds an
 -- index every time that it runs the statement.
 
