@@ -1,10 +1,11 @@
 """How long it takes to get going."""
 
+import compileall
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Comparison, alternate, scratch, seconds
+from benchmarks.harness import HERE, Comparison, alternate, scratch, seconds
 from benchmarks.workload import filled_file
 
 
@@ -13,6 +14,8 @@ def _milliseconds(*command):
 
 
 def measure(quick):
+    for package in ("lucky_local", "schema", "sync"):  # as an install does
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     with scratch() as folder:
         status = (Path(sys.executable).with_name("lucky"), "status", "--db")
         base, library, command = alternate(

@@ -6,14 +6,17 @@ decide one event would then hold different rows under one ID, which is a conflic
 """
 
 from collections.abc import Sequence
+from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._ops import Write, job_for
 from lucky_local._ops.audit_values import ERROR, IS_DECISION, Decision, SupervisorEvent
-from lucky_local._ops.audits import decision_columns, write_audit_event
+from lucky_local._ops.audits import AUDITS, decision_columns, write_audit_event
 from lucky_local._ops.invocations import INVOCATIONS
 from lucky_schema import jsonvalue, rows
+from lucky_schema.catalog import Record
+from lucky_schema.database import Database
 from lucky_schema.ids import derived_id
 
 POLLED_TYPES = ("TASK_CREATED", "TASK_COMPLETED", "TASK_FAILED")
@@ -57,7 +60,7 @@ def write_answer(
 
 
 def write_failure(
-    event: SupervisorEvent, policy: str, error: Exception, *, once: bool
+    database: Database, event: SupervisorEvent, policy: str, error: Exception, *, once: bool
 ) -> Write[None]:
     """Record that a policy raised. With `once`, not if it has failed alike on this event."""
     kind = type(error).__name__
@@ -74,7 +77,15 @@ def write_failure(
         AND json_extract(payload, '$.error_type') = ?"""
     parameters = (event.task_id, event.event_type, event.event_id, kind)
     if not (once and db.execute(alike, parameters).fetchone()):
-        write(db)
+        record = rows.require(db, AUDITS, write(db).audit_id)
+        # The exception may undo the caller's transactions, and its record must outlive them.
+        for transaction in database.open_transactions:
+            transaction.kept.append(partial(_restore, record))
+
+
+def _restore(record: Record, db: Connection) -> None:
+    if not rows.exists(db, AUDITS, record["audit_id"]):
+        rows.insert(db, AUDITS, record)
 
 
 def _marks(values: Sequence[object]) -> str:

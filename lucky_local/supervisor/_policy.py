@@ -68,7 +68,9 @@ def answer(
         write = job_for(write_answer(event, name, decision, once=decide_once))
     except Exception as error:
         try:
-            yield database.write(job_for(write_failure(event, name, error, once=fail_once)))
+            blocking = database.blocking if isinstance(database, AsyncDatabase) else database
+            failure = write_failure(blocking, event, name, error, once=fail_once)
+            yield database.write(job_for(failure))
         except Exception as second:
             error.add_note(f"SUPERVISOR_ERROR could not be recorded: {second}")
         raise

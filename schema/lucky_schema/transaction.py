@@ -3,9 +3,10 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from lucky_schema.database import Database, caller
+from lucky_schema.database import Database, Job, caller
 
 
 class Transaction:
@@ -17,6 +18,8 @@ class Transaction:
     def __init__(self, database: Database, *, nested: bool) -> None:
         self.nested = nested
         self.is_open = False
+        self.kept: list[Job[Any]] = []
+        """Writes to make again if it is undone. Each must do nothing where it still stands."""
         self._database = database
         self._owner = caller()
         self._savepoint = f"part_{id(self)}"
@@ -80,8 +83,22 @@ class Transaction:
                 db.execute(f"RELEASE {self._savepoint}")
             elif db:
                 db.rollback()
+            if db and self.kept:
+                # The exception that undid it matters more than a failure here.
+                with suppress(sqlite3.Error):
+                    self._write_kept(db)
         finally:
             self._let_go(committed=False)
+
+    def _write_kept(self, db: sqlite3.Connection) -> None:
+        try:
+            db.execute("SAVEPOINT kept")
+            for job in self.kept:
+                job(db)
+            db.execute("RELEASE kept")
+        finally:
+            if not self.nested:
+                db.rollback()
 
     def disown(self) -> None:
         """The owner's later calls are no longer part of it."""

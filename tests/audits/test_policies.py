@@ -1,5 +1,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -75,6 +76,20 @@ def test_a_decision_is_undone_with_the_callers_transaction(store, bare, supervis
         decide_and_fail()
     assert store.audits.list() == []
     assert supervisor.publish(event())
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("outermost_commits", [False, True])
+def test_the_error_outlives_the_transactions_it_undoes(store, bare, call, depth, outermost_commits):
+    def fail_inside(levels):
+        with store.transaction():
+            store.audits.write_audit_event(task_id="t", event_type="UNDONE")
+            fail_inside(levels - 1) if levels > 1 else call(Policy(bare, fail), event())
+
+    with store.transaction() if outermost_commits else nullcontext(), pytest.raises(RuntimeError):
+        fail_inside(depth)
+    assert [audit.event_type for audit in store.audits.list()] == ["SUPERVISOR_ERROR"]
+    assert store.sync_status().pending == 1
 
 
 def test_others_can_write_while_a_policy_thinks(file_store):
