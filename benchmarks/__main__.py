@@ -9,7 +9,18 @@ from statistics import median
 
 from benchmarks.harness import NO_TELEMETRY, Comparison
 
-NAMES = ("writes", "startup", "scale", "sync", "daemon", "audits", "checkpoints", "files", "ui")
+NAMES = (
+    "writes",
+    "breakdown",
+    "startup",
+    "scale",
+    "sync",
+    "daemon",
+    "audits",
+    "checkpoints",
+    "files",
+    "ui",
+)
 
 
 def figure(value: float) -> str:

@@ -8,13 +8,14 @@ import time
 import lucky_local
 from benchmarks import baselines
 from benchmarks.harness import HERE, Comparison, alternate, peer_python, run_for_json, scratch
-from benchmarks.workload import PAYLOAD, WRITES, empty_file, record, record_async
+from benchmarks.workload import PAYLOAD, WRITES, add_version, empty_file, record, record_async
 
 UNIT = "writes/s"
 
 
-def blocking(path, units):
-    with lucky_local.open(path) as store:
+def blocking(path, units, durability="full"):
+    with lucky_local.open(path, durability=durability) as store:
+        add_version(store)
         start = time.perf_counter()
         for _ in range(units):
             record(store)

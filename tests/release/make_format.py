@@ -1,0 +1,84 @@
+"""Writes `formats/format-N.db` for a new format: `python -m tests.release.make_format`."""
+
+import operator
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+from langgraph.graph import START, StateGraph
+
+import lucky_local
+from lucky_local.langgraph import LuckySaver
+from lucky_local.supervisor import BasePolicy, Decision, Supervisor
+from lucky_schema.migrate import FORMAT
+from lucky_sync import privacy
+from tests.checkpoints.graphs import delta_graph
+from tests.samples import DSL, add_invocation, add_version
+from tests.supabase_server import SupabaseServer
+
+FORMATS = Path(__file__).with_name("formats")
+THREAD = {"configurable": {"thread_id": "chat"}}
+CASES = [{"workflow_input": "2+2", "ground_truth": 4}, {"workflow_input": "3+3", "ground_truth": 6}]
+DERIVED = {"workflow_id": "qa", "dsl": DSL, "commit_message": "derived", "parent1_id": "v1"}
+AWKWARD = {"text": "ünï\x00😀", "big": 10**30, "small": 1e-7, "empty": [0, "", False, {}, None]}
+
+
+class Chat(TypedDict):
+    lines: Annotated[list[str], operator.add]
+
+
+def chat(store):
+    graph = StateGraph(Chat).add_node("echo", lambda state: {"lines": [state["lines"][-1].upper()]})
+    return graph.add_edge(START, "echo").compile(LuckySaver(store))
+
+
+class Allow(BasePolicy):
+    def evaluate(self, event):
+        return Decision(decision_type="allow", reason="Within budget.")
+
+
+def fill(store, folder):
+    run = store.evolution.create_run(run_id="run_1", goal_text="Add", config={"size": 2})
+    generation = store.evolution.create_generation(run_id=run.run_id, generation_id="gen_1")
+    add_version(store, generation_id=generation.generation_id)
+    store.create_workflow_version(**DERIVED)
+    store.datasets.add("sums", CASES)
+    store.evaluators.create(evaluator_id="exact", name="Exact match")
+    case = store.datasets.records("sums")[0].dataset_record_id
+    place = {"run_id": "run_1", "generation_id": "gen_1", "dataset_record_id": case}
+    add_invocation(store, workflow_input=AWKWARD, extras={"first": 1}, **place)
+    store.update_workflow_invocation("wfi_1", extras={"second": 2}, evaluator_id="exact")
+    store.evolution.complete_generation("gen_1", best_workflow_version_id="v1")
+    store.evals.create(wf_inv_id="wfi_1", accuracy=0.1 + 0.2)
+    store.feedback.create(content="Good.")
+    Supervisor(store, default=Allow(store)).poll()
+
+    store.threads.create(id="chat", user_id="user_1")
+    for line in ("one " * 100, "two " * 100):
+        chat(store).invoke({"lines": [line]}, THREAD)
+    saver = LuckySaver(store)
+    delta_graph(saver).invoke({"log": []}, {"configurable": {"thread_id": "pruned"}})
+    saver.prune(["pruned"])
+
+    add_version(store, "private_v", "private")
+    store._database.write(lambda db: privacy.keep_local(db, "private"))
+    store.sync()
+
+    with lucky_local.open(":memory:") as other:
+        add_version(other, "imported_v", "imported")
+        add_invocation(other, "wfi_imported", "imported_v")
+        other.files.export_jsonl(folder / "other.jsonl")
+    store.files.import_jsonl(folder / "other.jsonl")
+    store.create_workflow_invocation(wf_invocation_id="wfi_running", wf_version_id="v1")
+
+
+if __name__ == "__main__":
+    target = FORMATS / f"format-{FORMAT}.db"
+    if target.exists():
+        raise SystemExit(f"{target.name} exists, and a released file is never made again.")
+    with SupabaseServer() as server, tempfile.TemporaryDirectory() as folder:
+        os.environ.update(server.settings() | server.sign_up().settings())
+        with lucky_local.open(Path(folder, "new.db")) as store:
+            fill(store, Path(folder))
+            store._database.exclusively(lambda db: db.execute("VACUUM INTO ?", (str(target),)))
