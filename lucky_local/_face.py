@@ -22,7 +22,14 @@ class Face(Generic[D]):
         self._database: D = database
 
 
-class _Method(Generic[P, T]):
+def without_first_parameter(function: Callable[..., Any]) -> inspect.Signature:
+    signature = inspect.signature(function)
+    return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+class Method(Generic[P, T]):
+    """A subclass says how its function is run on either kind of database."""
+
     _runner: str
 
     def __init__(self, function: Callable[..., Any], signature: inspect.Signature) -> None:
@@ -36,6 +43,18 @@ class _Method(Generic[P, T]):
     def _job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job[T]:
         raise NotImplementedError
 
+    def _callers(self, database: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """The method as it is on a blocking database, and on an async one."""
+        run, job = getattr(database, self._runner), self._job
+
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            return run(job(args, kwargs))
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await run(job(args, kwargs))
+
+        return blocking, awaited
+
     @overload
     def __get__(self, face: None, owner: type) -> Self: ...
     @overload
@@ -47,14 +66,7 @@ class _Method(Generic[P, T]):
     def __get__(self, face: Face[Any] | None, owner: type) -> Any:
         if face is None:
             return self
-        run, job = getattr(face._database, self._runner), self._job
-
-        def blocking(*args: Any, **kwargs: Any) -> Any:
-            return run(job(args, kwargs))
-
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await run(job(args, kwargs))
-
+        blocking, awaited = self._callers(face._database)
         method: Any = blocking if isinstance(face._database, Database) else awaited
         update_wrapper(method, self._function)
         method.__signature__ = self.__signature__
@@ -62,19 +74,17 @@ class _Method(Generic[P, T]):
         return method
 
 
-class read(_Method[P, T]):
+class read(Method[P, T]):
     _runner = "read"
 
     def __init__(self, function: Callable[Concatenate[Connection, P], T]) -> None:
-        signature = inspect.signature(function)
-        parameters = list(signature.parameters.values())[1:]
-        super().__init__(function, signature.replace(parameters=parameters))
+        super().__init__(function, without_first_parameter(function))
 
     def _job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job[T]:
         return lambda db: self._function(db, *args, **kwargs)
 
 
-class write(_Method[P, T]):
+class write(Method[P, T]):
     _runner = "write"
 
     def __init__(self, function: Callable[P, Write[T]]) -> None:

@@ -5,14 +5,12 @@ Each is a plain function whose first parameter is a `Steps`. The async store run
 
 import asyncio
 import contextvars
-import inspect
 import threading
 from collections.abc import Callable
-from functools import update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from lucky_local._face import _Method
+from lucky_local._face import Method, without_first_parameter
 from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.database import Database, Job
 
@@ -69,28 +67,19 @@ async def _off_the_loop(database: AsyncDatabase, work: Callable[[Steps], T]) -> 
         steps.cancelled.set()
 
 
-class in_steps(_Method[P, T]):
+class in_steps(Method[P, T]):
     """Like `read` and `write`, for a function that takes a `Steps`."""
 
     def __init__(self, function: Callable[Concatenate[Steps, P], T]) -> None:
-        signature = inspect.signature(function)
-        parameters = list(signature.parameters.values())[1:]
-        super().__init__(function, signature.replace(parameters=parameters))
+        super().__init__(function, without_first_parameter(function))
 
-    if not TYPE_CHECKING:  # the base's overloads already say what this returns
+    def _callers(self, database: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        function = self._function
 
-        def __get__(self, face, owner):
-            if face is None:
-                return self
-            database, function = face._database, self._function
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            return function(Steps(database), *args, **kwargs)
 
-            def blocking(*args: Any, **kwargs: Any) -> Any:
-                return function(Steps(database), *args, **kwargs)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await _off_the_loop(database, lambda steps: function(steps, *args, **kwargs))
 
-            async def awaited(*args: Any, **kwargs: Any) -> Any:
-                return await _off_the_loop(database, lambda steps: function(steps, *args, **kwargs))
-
-            method = blocking if isinstance(database, Database) else awaited
-            update_wrapper(method, function)
-            method.__signature__ = self.__signature__
-            return method
+        return blocking, awaited

@@ -1,12 +1,12 @@
 """`store.audits`."""
 
 from lucky_local._face import D, Face, read, write
-from lucky_local._ops import audit_lag, audits
+from lucky_local._ops.audits import lag, trail
 
 
 class Audits(Face[D]):
-    write_decision = write(audits.write_decision)
-    write_audit_event = write(audits.write_audit_event)
-    load = read(audits.load_audit)
-    list = read(audits.list_audits)
-    decision_lag = read(audit_lag.decision_lag)
+    write_decision = write(trail.write_decision)
+    write_audit_event = write(trail.write_audit_event)
+    load = read(trail.load_audit)
+    list = read(trail.list_audits)
+    decision_lag = read(lag.decision_lag)

@@ -5,7 +5,7 @@ from typing import Any
 
 from lucky_local._files import columns, delimited, json_stream
 from lucky_local._files.text import FilePath, Text, open_text
-from lucky_local._ops.dataset_import import DatasetImport, add_placed
+from lucky_local._ops.datasets.importing import DatasetImport, add_placed
 from lucky_local._steps import Progress, Steps
 from lucky_schema.errors import InvalidInput, warn
 

@@ -19,9 +19,12 @@ def import_workflow(
     commit_message: str = "Imported",
     parent1_id: str | None = None,
 ) -> WorkflowVersion:
-    """Store a DSL file as a version of `workflow_id`, which defaults to the file's name."""
+    """Store a DSL as a version of `workflow_id`: by default its parent's, or the file's name."""
     with open_text(path) as text:
         dsl = json_stream.document(text)
+    if workflow_id is None and parent1_id is not None:
+        parent = steps.read(lambda db: workflows.load_workflow_version(db, parent1_id))
+        workflow_id = parent.workflow_id
     workflow_id = Path(path).stem if workflow_id is None else workflow_id
     try:
         create = job_for(

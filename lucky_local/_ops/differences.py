@@ -5,7 +5,7 @@ from sqlite3 import Connection
 from typing import Any, Literal
 
 from lucky_local._ops import dsl_nodes
-from lucky_local._ops.dsl_nodes import _KEYS, _TOOL_KEYS, NODE_VERSIONS
+from lucky_local._ops.dsl_nodes import NODE_KEYS, NODE_VERSIONS
 from lucky_local._ops.workflows import VERSIONS
 from lucky_schema import jsonvalue, rows
 from lucky_schema.errors import InvalidInput
@@ -23,7 +23,6 @@ _VERSION_FIELDS = (
     *("input_schema", "output_schema", "knowledge"),
     *("iteration_budget", "time_budget_seconds"),
 )
-_KEYS_OF_COLUMNS = {*_TOOL_KEYS, *(key for keys in _KEYS.values() for key in keys)}
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def _parts(db: Connection, wf_version_id: str) -> tuple[_Fields, dict[str, _Fiel
     nodes = {}
     for node_id, node in latest.items():
         entry = listed[node_id][1] if node_id in listed else {}
-        nodes[node_id] = _node_fields(node) | _other_keys(entry, _KEYS_OF_COLUMNS)
+        nodes[node_id] = _node_fields(node) | _other_keys(entry, NODE_KEYS)
     if isinstance(version.dsl, dict):
         has_list = listed or version.dsl.get("nodes") == []
         rest = _other_keys(version.dsl, {"nodes"} if has_list else set())

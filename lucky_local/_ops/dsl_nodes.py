@@ -22,6 +22,8 @@ _KEYS = {
 _TOOL_KEYS = ("mcpTools", "codeTools", "tools")
 NODE_COLUMNS = (*_KEYS, "tools")
 """The columns of a NodeVersion that its DSL decides."""
+NODE_KEYS = {*_TOOL_KEYS, *(key for keys in _KEYS.values() for key in keys)}
+"""The keys of a DSL's node that fill those columns."""
 
 
 def with_schema_version(dsl: object) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._ops.audit_values import IS_DECISION
+from lucky_local._ops.audits.values import IS_DECISION
 from lucky_local._ops.evolution import GENERATIONS
 from lucky_local._ops.invocations import INVOCATIONS
 from lucky_local._ops.workflows import VERSIONS

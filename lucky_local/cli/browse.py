@@ -1,31 +1,23 @@
 """`lucky workflows`, `versions`, `invocations`, `show` and `cost`."""
 
-from datetime import datetime
 from functools import partial
 from typing import Annotated, Literal
 
 import typer
 
 from lucky_local._ops.traces import seconds
+from lucky_local._wording import short
 from lucky_local.cli import listing, output
-from lucky_local.cli.listing import PAGE, Limit, Offset, OfRun, OfWorkflow, whole_id
-from lucky_local.cli.options import Db, Json, hand_down, moment, open_store
+from lucky_local.cli.listing import PAGE, Limit, Offset, OfRun, OfWorkflow, Since, Until, whole_id
+from lucky_local.cli.options import Db, Json, hand_down, open_store
 from lucky_local.cli.show import show
-from lucky_local.cli.words import Dollars, preview, short, took
+from lucky_local.cli.words import Dollars, preview, took
 from lucky_local.cli.workflow_import import import_workflow
 
 app = typer.Typer()
 workflow_group = typer.Typer()
 app.add_typer(workflow_group, name="workflows")
 workflow_group.command("import")(import_workflow)
-
-Since = Annotated[
-    datetime | None,
-    typer.Option(parser=moment, metavar="TIME", help="Started then or later: 2026-01-31, or 2h."),
-]
-Until = Annotated[
-    datetime | None, typer.Option(parser=moment, metavar="TIME", help="Started before then.")
-]
 
 
 @workflow_group.callback(invoke_without_command=True)
@@ -129,6 +121,7 @@ def invocations(
     as_json: Json = False,
 ) -> None:
     """List invocations, newest first."""
+    listing.check_window(since, until)
     with open_store(db) as store:
         matching = partial(
             store.list_invocations,
@@ -177,6 +170,7 @@ def cost(
     as_json: Json = False,
 ) -> None:
     """Add up cost and tokens."""
+    listing.check_window(since, until)
     with open_store(db) as store:
         lines = store.cost(
             by,

@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from lucky_local._ops.comparison import SIGNIFICANT, Comparison
+from lucky_local._wording import short
 from lucky_local.cli import output
 from lucky_local.cli.changes import print_diff
 from lucky_local.cli.listing import whole_id
 from lucky_local.cli.options import UNSETTLED, Db, Json, open_store
-from lucky_local.cli.words import Dollars, preview, short, took
+from lucky_local.cli.words import Dollars, preview, took
 from lucky_schema.errors import NotFound
 
 app = typer.Typer()

@@ -1,19 +1,28 @@
 """`lucky datasets`."""
 
-import json
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Annotated, Any
 
 import typer
 
-from lucky_local._ops import dataset_cases, datasets
-from lucky_local.cli import output
-from lucky_local.cli.options import Db, Json, open_store
+from lucky_local._ops.datasets import by_row
+from lucky_local._ops.datasets import cases as dataset_cases
+from lucky_local.cli import listing, output
+from lucky_local.cli.listing import MOST, Offset, whole_id
+from lucky_local.cli.options import Db, Json, hand_down, open_for_import, open_store
+from lucky_local.cli.words import preview
 
 app = typer.Typer()
-group = typer.Typer(help="Import and read datasets.", no_args_is_help=True)
+group = typer.Typer()
 app.add_typer(group, name="datasets")
+
+
+@group.callback(invoke_without_command=True)
+def datasets(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
+    """List datasets, or show or import one."""
+    if not hand_down(context, db=db, as_json=as_json):
+        list_(db, as_json)
 
 
 @group.command("import")
@@ -35,7 +44,7 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Make a file's cases the latest version of a dataset."""
-    with open_store(db, create=True) as store, output.progress_bar() as advance:
+    with open_for_import(db, file) as store, output.progress_bar() as advance:
         report = store.datasets.import_file(
             file,
             name=name,
@@ -62,17 +71,16 @@ def list_(db: Db = None, as_json: Json = False) -> None:
     """List datasets, with the size of each one's latest version."""
     with open_store(db) as store:
         found = store._database.read(
-            lambda db: [dataset_cases.summary(db, each) for each in datasets.list_datasets(db)]
+            lambda db: [dataset_cases.summary(db, each) for each in by_row.list_datasets(db)]
         )
     if as_json:
         output.as_json(found)
-    elif found:
-        output.table(
-            ("Name", "Cases", "Versions", "Updated", "ID"),
-            ((it.name, it.cases, it.versions, it.updated_at, it.dataset_id) for it in found),
-        )
     else:
-        output.note("No datasets yet. Add one with `lucky datasets import`.")
+        listing.table(
+            ("NAME", "CASES", "VERSIONS", "UPDATED", "ID"),
+            ((it.name, it.cases, it.versions, it.updated_at, it.dataset_id) for it in found),
+            "No datasets. `lucky datasets import FILE` adds one.",
+        )
 
 
 @group.command()
@@ -85,8 +93,8 @@ def show(
         str | None,
         typer.Option(metavar="VERSION", help="Only cases that this workflow version has not run."),
     ] = None,
-    limit: Annotated[int, typer.Option(min=0, metavar="N", help="Cases to show.")] = 10,
-    offset: Annotated[int, typer.Option(min=0, metavar="N", help="Cases to skip.")] = 0,
+    limit: Annotated[int, typer.Option(min=0, max=MOST, metavar="N", help="Cases to show.")] = 10,
+    offset: Offset = 0,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -105,6 +113,8 @@ def show(
         }
 
     with open_store(db) as store:
+        version = whole_id(store, "DatasetVersion", version)
+        pending = whole_id(store, "WorkflowVersion", pending)
         found = store._database.read(gather)
     if as_json:
         output.as_json(found)
@@ -115,7 +125,7 @@ def show(
         output.say()
         shown = found["dataset_version_id"]
         output.table(
-            ("Version", "Cases", "Created", ""),
+            ("VERSION", "CASES", "CREATED", ""),
             (
                 (it.dataset_version_id, it.cases, it.created_at, _remark(it, shown))
                 for it in found["versions"]
@@ -124,9 +134,9 @@ def show(
     if records := found["records"]:
         output.say()
         output.table(
-            ("Case", "Input", "Expected"),
+            ("CASE", "INPUT", "EXPECTED"),
             (
-                (r.dataset_record_id, _brief(r.workflow_input), _brief(r.ground_truth))
+                (r.dataset_record_id, preview(r.workflow_input, 40), preview(r.ground_truth, 40))
                 for r in records
             ),
         )
@@ -136,11 +146,3 @@ def show(
 
 def _remark(version: dataset_cases.VersionSummary, shown: str | None) -> str:
     return "shown" if version.dataset_version_id == shown else "" if version.is_whole else "partial"
-
-
-def _brief(value: object) -> str | None:
-    if value is None:
-        return None
-    return output.clip(
-        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 40
-    )

@@ -9,9 +9,10 @@ import typer
 
 from lucky_local import Store, SyncError
 from lucky_local._location import default_file, named_file
+from lucky_local._wording import short
 from lucky_local.cli import online, output
 from lucky_local.cli.options import UNSETTLED, Json, open_store
-from lucky_local.cli.words import Dollars, short
+from lucky_local.cli.words import Dollars
 from lucky_sync.reports import SyncReport
 
 app = typer.Typer()

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from lucky_local.cli import output
-from lucky_local.cli.options import Db, Json, open_store
+from lucky_local.cli.listing import OfRun, OfWorkflow, whole_id
+from lucky_local.cli.options import Db, Json, open_for_import, open_store
 
 app = typer.Typer()
 
@@ -14,15 +15,15 @@ app = typer.Typer()
 @app.command()
 def export(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Written whole, or not at all.")],
-    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
-    workflow: Annotated[str | None, typer.Option(metavar="ID", help="Only this workflow.")] = None,
+    run: OfRun = None,
+    workflow: OfWorkflow = None,
     as_csv: Annotated[
         bool, typer.Option("--csv", help="A flat table of invocations. Implied by FILE.csv.")
     ] = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Write a run, a workflow or everything as JSON Lines, or invocations as CSV."""
+    """Write an export, or a CSV of invocations. It covers a run, a workflow or everything."""
     if run is not None and workflow is not None:
         raise typer.BadParameter("Give --run or --workflow, not both.")
     if file == "-":
@@ -30,7 +31,12 @@ def export(
     as_csv = as_csv or Path(file).suffix.lower() == ".csv"
     with open_store(db) as store, output.progress_bar() as advance:
         write = store.files.export_csv if as_csv else store.files.export_jsonl
-        report = write(file, run_id=run, workflow_id=workflow, progress=advance)
+        report = write(
+            file,
+            run_id=whole_id(store, "EvolutionRun", run),
+            workflow_id=whole_id(store, "Workflow", workflow),
+            progress=advance,
+        )
     if as_json:
         output.as_json(report)
     else:
@@ -45,7 +51,7 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Read an export. Importing it again changes nothing."""
-    with open_store(db, create=True) as store, output.progress_bar() as advance:
+    with open_for_import(db, file) as store, output.progress_bar() as advance:
         report = store.files.import_jsonl(file, progress=advance)
     if as_json:
         output.as_json(report)

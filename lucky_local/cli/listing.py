@@ -1,6 +1,7 @@
 """What the commands that browse share: IDs by prefix, and pages."""
 
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from typing import Annotated, TypeVar, overload
 
 import typer
@@ -8,21 +9,34 @@ import typer
 from lucky_local import Store, WorkflowVersion
 from lucky_local._ops.standings import VersionScore
 from lucky_local.cli import output
+from lucky_local.cli.options import moment
 from lucky_local.cli.words import Dollars
 
 T = TypeVar("T")
 
 PAGE = 20
-_MOST = 1_000_000_000
+MOST = 1_000_000_000
 
 Limit = Annotated[
-    int, typer.Option("--limit", min=1, max=_MOST, metavar="N", help="Show at most this many.")
+    int, typer.Option("--limit", min=1, max=MOST, metavar="N", help="Show at most this many.")
 ]
 Offset = Annotated[
-    int, typer.Option("--offset", min=0, max=_MOST, metavar="N", help="Skip this many first.")
+    int, typer.Option("--offset", min=0, max=MOST, metavar="N", help="Skip this many first.")
 ]
 OfWorkflow = Annotated[str | None, typer.Option(metavar="ID", help="Only of this workflow.")]
 OfRun = Annotated[str | None, typer.Option(metavar="ID", help="Only of this evolution run.")]
+Since = Annotated[
+    datetime | None,
+    typer.Option(parser=moment, metavar="TIME", help="From this time: 2026-01-31T09:30Z, or 2h."),
+]
+Until = Annotated[
+    datetime | None, typer.Option(parser=moment, metavar="TIME", help="Up to, but not at, this.")
+]
+
+
+def check_window(since: datetime | None, until: datetime | None) -> None:
+    if since and until and since > until:
+        raise typer.BadParameter("--since is later than --until. Swap them.")
 
 
 @overload

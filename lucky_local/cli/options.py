@@ -2,12 +2,14 @@
 
 import re
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lucky_local._location import locate, open_database
 from lucky_local._store import Store
+from lucky_schema.errors import NotFound
 from lucky_schema.kinds import now
 
 UNSETTLED = 3
@@ -29,6 +31,13 @@ _SPAN = re.compile(
 def open_store(db: str | None, *, create: bool = False) -> Store:
     """Commands that only read never create a file."""
     return Store(open_database(locate(db), create=create))
+
+
+def open_for_import(db: str | None, file: Path) -> Store:
+    """Creates the store, but not for a mistyped file name."""
+    if not file.exists():
+        raise NotFound(f"There is no file at {file}.")
+    return open_store(db, create=True)
 
 
 def duration(text: str) -> timedelta:
@@ -57,3 +66,8 @@ def hand_down(context: typer.Context, **options: object) -> bool:
     if name := context.invoked_subcommand:
         context.default_map = {name: {key: value for key, value in options.items() if value}}
     return name is not None
+
+
+def shared_options(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
+    """The callback of a group that does nothing bare, so that these may come first there too."""
+    hand_down(context, db=db, as_json=as_json)

@@ -13,6 +13,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from lucky_local._wording import clip as clip
+from lucky_local._wording import count as count
+
 # Control characters but for newline and tab, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -65,14 +68,6 @@ def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.3f}"
     return safe(re.sub(r"[\n\t]", " ", str(value)))
-
-
-def clip(text: str, width: int = 60) -> str:
-    return text if len(text) <= width else f"{text[: width - 1]}…"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

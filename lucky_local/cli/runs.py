@@ -8,10 +8,11 @@ from typer.core import TyperGroup
 
 from lucky_local import EvolutionRun, Store
 from lucky_local._ops.standings import GenerationStats, VersionScore
+from lucky_local._wording import short
 from lucky_local.cli import listing, output
 from lucky_local.cli.listing import PAGE, Limit, Offset, whole_id
 from lucky_local.cli.options import Db, Json, hand_down, open_store
-from lucky_local.cli.words import Dollars, preview, short
+from lucky_local.cli.words import Dollars, preview
 
 _TOP = 10
 
@@ -67,7 +68,9 @@ def runs(
 @run_group.command()
 def show(
     run: Run,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many versions to rank.")] = _TOP,
+    top: Annotated[
+        int, typer.Option(min=1, max=listing.MOST, metavar="N", help="How many versions to rank.")
+    ] = _TOP,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -159,7 +162,7 @@ def lineage(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """List a version and its ancestors through both parents, nearest first."""
+    """List a version's ancestors. It follows both parents, nearest first."""
     with open_store(db) as store:
         ancestors = store.evolution.lineage(whole_id(store, "WorkflowVersion", version))
         line = [(each, listing.score_of(store, each)) for each in ancestors]

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from lucky_local._ops.threads import require_thread, thread_name
+from lucky_local._ops.checkpoints.threads import require_thread, thread_name
 from lucky_local._store import Store
-from lucky_local.cli import output
+from lucky_local.cli import listing, output
+from lucky_local.cli.listing import PAGE, Limit, Offset
 from lucky_local.cli.options import Db, Json, open_store
 
 app = typer.Typer()
@@ -18,8 +19,11 @@ def threads(
     thread_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="Show this thread's checkpoints.")
     ] = None,
-    user: Annotated[str | None, typer.Option(help="List only this user's threads.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many.")] = 50,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="List only this user's threads.")
+    ] = None,
+    limit: Limit = PAGE,
+    offset: Offset = 0,
     copy_to: Annotated[
         str | None, typer.Option(metavar="NEW", help="Copy the thread's checkpoints to this ID.")
     ] = None,
@@ -37,50 +41,40 @@ def threads(
         raise typer.BadParameter("--user filters the list. Leave it out, or leave out the ID.")
     with open_store(db) as store:
         if thread_id is None:
-            _list(store, user, limit, as_json)
+            _list(store, user, limit, offset, as_json)
         elif changes:
             _change(store, thread_id, copy_to, delete, as_json)
         else:
-            _history(store, thread_id, limit, as_json)
+            _history(store, thread_id, limit, offset, as_json)
 
 
-def _list(store: Store, user: str | None, limit: int, as_json: bool) -> None:
-    found = store.threads.list(user_id=user, limit=limit + 1)
+def _list(store: Store, user: str | None, limit: int, offset: int, as_json: bool) -> None:
+    found, more = listing.page(partial(store.threads.list, user_id=user), limit, offset)
     if as_json:
-        output.as_json(found[:limit])
-    elif found:
-        output.table(
-            ["Thread", "User", "Checkpoints", "Created", "Updated"],
-            [
-                (t.thread_id, t.user_id, t.checkpoints, t.created_at, t.updated_at)
-                for t in found[:limit]
-            ],
-        )
+        output.as_json(found)
     else:
-        output.say("No threads.")
-    _note_more(len(found), limit)
+        listing.table(
+            ("THREAD", "USER", "CHECKPOINTS", "CREATED", "UPDATED"),
+            ((t.thread_id, t.user_id, t.checkpoints, t.created_at, t.updated_at) for t in found),
+            "No threads.",
+        )
+    listing.tell_of_more(more)
 
 
-def _history(store: Store, thread_id: str, limit: int, as_json: bool) -> None:
-    found = store.threads.history(thread_id, limit=limit + 1)
+def _history(store: Store, thread_id: str, limit: int, offset: int, as_json: bool) -> None:
+    found, more = listing.page(partial(store.threads.history, thread_id), limit, offset)
     if as_json:
-        output.as_json(found[:limit])
-    elif found:
-        output.table(
-            ["Checkpoint", "Step", "Source", "Saved", "User", "Subgraph"],
-            [
+        output.as_json(found)
+    else:
+        listing.table(
+            ("CHECKPOINT", "STEP", "SOURCE", "SAVED", "USER", "SUBGRAPH"),
+            (
                 (c.checkpoint_id, c.step, c.source, c.updated_at, c.user_id, c.checkpoint_ns)
-                for c in found[:limit]
-            ],
+                for c in found
+            ),
+            "No checkpoints.",
         )
-    else:
-        output.say("No checkpoints.")
-    _note_more(len(found), limit)
-
-
-def _note_more(found: int, limit: int) -> None:
-    if found > limit:
-        output.note(f"These are the latest {limit:,}. Raise --limit for more.")
+    listing.tell_of_more(more)
 
 
 def _change(store: Store, thread_id: str, copy_to: str | None, delete: bool, as_json: bool) -> None:

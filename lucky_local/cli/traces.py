@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from lucky_local.cli import output
-from lucky_local.cli.options import Db, Json, open_store
+from lucky_local.cli.options import Db, Json, open_store, shared_options
 
 app = typer.Typer()
-group = typer.Typer(help="Bring in OpenTelemetry traces.", no_args_is_help=True)
+group = typer.Typer(
+    help="Bring in OpenTelemetry traces.", no_args_is_help=True, callback=shared_options
+)
 app.add_typer(group, name="traces")
 
 _MOST_LISTED = 20
@@ -45,7 +47,7 @@ def import_(
         output.as_json({**totals, "traces": traces})
         return
     output.table(
-        ("Invocation", "Workflow", "Status", "Spans", "New"),
+        ("INVOCATION", "WORKFLOW", "STATUS", "SPANS", "NEW"),
         (
             (t.wf_invocation_id, t.workflow_id, t.status, t.spans, t.new_nodes)
             for t in traces[:_MOST_LISTED]

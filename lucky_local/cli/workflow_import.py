@@ -6,14 +6,15 @@ from typing import Annotated
 import typer
 
 from lucky_local.cli import output
-from lucky_local.cli.options import Db, Json, open_store
+from lucky_local.cli.listing import whole_id
+from lucky_local.cli.options import Db, Json, open_for_import
 
 
 def import_workflow(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A DSL, as one JSON object.")],
     workflow: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="The workflow. Default: the file's name, less its suffix."),
+        typer.Option(metavar="ID", help="The workflow. Default: the parent's, or the file's name."),
     ] = None,
     message: Annotated[
         str, typer.Option("--message", "-m", metavar="TEXT", help="The commit message.")
@@ -25,9 +26,12 @@ def import_workflow(
     as_json: Json = False,
 ) -> None:
     """Store a DSL file as a version. Importing it again adds nothing."""
-    with open_store(db, create=True) as store:
+    with open_for_import(db, file) as store:
         version = store.files.import_workflow(
-            file, workflow_id=workflow, commit_message=message, parent1_id=parent
+            file,
+            workflow_id=workflow,
+            commit_message=message,
+            parent1_id=whole_id(store, "WorkflowVersion", parent),
         )
         nodes = store.nodes.list_versions(version.wf_version_id)
     if as_json:

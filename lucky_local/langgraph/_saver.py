@@ -19,12 +19,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lucky_local._async_store import AsyncStore
-from lucky_local._ops import checkpoint_loading as loading
-from lucky_local._ops import checkpoint_pruning as pruning
-from lucky_local._ops import checkpoint_saving as saving
-from lucky_local._ops import job_for, threads
-from lucky_local._ops.checkpoint_blobs import Cache
-from lucky_local._ops.checkpoint_loading import Loaded, Place
+from lucky_local._ops import job_for
+from lucky_local._ops.checkpoints import loading, pruning, saving, threads
+from lucky_local._ops.checkpoints.blobs import Cache
+from lucky_local._ops.checkpoints.loading import Loaded, Place
 from lucky_local._store import Store
 from lucky_local.langgraph import _translate
 from lucky_schema.asyncdb import AsyncDatabase

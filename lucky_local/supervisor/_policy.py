@@ -6,8 +6,8 @@ from typing import Any, Generic, overload
 
 from lucky_local._async_store import AsyncStore
 from lucky_local._ops import job_for
-from lucky_local._ops.audit_events import write_answer, write_failure
-from lucky_local._ops.audit_values import Decision, SupervisorEvent
+from lucky_local._ops.audits.events import write_answer, write_failure
+from lucky_local._ops.audits.values import Decision, SupervisorEvent
 from lucky_local._store import Store
 from lucky_local.supervisor._steps import S, Steps, check_store, run
 from lucky_schema.asyncdb import AsyncDatabase

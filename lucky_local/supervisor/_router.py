@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, Generic, overload
 
 from lucky_local._async_store import AsyncStore
-from lucky_local._ops import audit_events
-from lucky_local._ops.audit_values import Decision, SupervisorEvent
+from lucky_local._ops.audits import events
+from lucky_local._ops.audits.values import Decision, SupervisorEvent
 from lucky_local._store import Store
 from lucky_local.supervisor._policy import BasePolicy, answer, check_event
 from lucky_local.supervisor._steps import NEEDS_ASYNC_STORE, S, Steps, check_store, run
@@ -90,7 +90,7 @@ class Supervisor(Generic[S]):
         if policy is None or self._evaluating.setdefault(key, claim) is not claim:
             return None
         try:
-            if (yield self._database.read(lambda db: audit_events.is_decided(db, *key))):
+            if (yield self._database.read(lambda db: events.is_decided(db, *key))):
                 return None
             steps = answer(self._database, policy, event, decide_once=True, fail_once=fail_once)
             return (yield from steps)
@@ -99,12 +99,12 @@ class Supervisor(Generic[S]):
 
     def _poll(self, limit: int | None, on_error: OnError | None) -> Steps[Decided]:
         database = self._database
-        types = [name for name in audit_events.POLLED_TYPES if self._policy_for(name) is not None]
-        if not (yield database.read(partial(audit_events.is_watched, event_types=types))):
-            yield database.write(partial(audit_events.watch, event_types=types))
+        types = [name for name in events.POLLED_TYPES if self._policy_for(name) is not None]
+        if not (yield database.read(partial(events.is_watched, event_types=types))):
+            yield database.write(partial(events.watch, event_types=types))
         # Without an end fixed now, a policy that starts invocations would keep a poll going.
-        last = yield database.read(audit_events.last_position)
-        next_waiting = partial(audit_events.next_waiting, event_types=types, last=last)
+        last = yield database.read(events.last_position)
+        next_waiting = partial(events.next_waiting, event_types=types, last=last)
 
         decided: Decided = []
         seen: list[_Key] = []
@@ -123,10 +123,10 @@ class Supervisor(Generic[S]):
                 elif first_error is None:
                     first_error = error
             if len(seen) == _FORGET_AT_ONCE:
-                yield database.write(partial(audit_events.forget_decided, events=seen))
+                yield database.write(partial(events.forget_decided, events=seen))
                 seen = []
         if seen:
-            yield database.write(partial(audit_events.forget_decided, events=seen))
+            yield database.write(partial(events.forget_decided, events=seen))
         if first_error is not None:
             raise first_error
         return decided

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from lucky_local.cli import words
-from lucky_local.cli.output import clip, count
+from lucky_local import _wording
+from lucky_local._wording import clip, count, unwrapped
 from lucky_schema.kinds import now
 
 NOTHING = "\N{EN DASH}"
 _MOST_SHOWN = 20_000
 _UNFOLDED_LINES, _UNFOLDED_CHARACTERS = 10, 700
-_TEXT_KEYS = ("text", "content", "message")
 
 # A browser would drop a control character, and let an override reorder the text after it.
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202d\u202e]")
@@ -28,17 +27,8 @@ def visible(value: object) -> object:
 
 def short(row_id: str, width: int = 22) -> str:
     """A derived version as the commands write it. A time-ordered ID differs at its end."""
-    row_id = words.short(row_id)
+    row_id = _wording.short(row_id)
     return row_id if len(row_id) <= width else f"{row_id[: width - 9].rstrip('-')}…{row_id[-6:]}"
-
-
-def unwrapped(value: Any) -> Any:
-    """The text of a payload that is nothing but text."""
-    if isinstance(value, dict) and len(value) == 1:
-        [(key, inner)] = value.items()
-        if key in _TEXT_KEYS and isinstance(inner, str):
-            return inner
-    return value
 
 
 def preview(value: Any, width: int = 160) -> str:
@@ -46,10 +36,7 @@ def preview(value: Any, width: int = 160) -> str:
     if isinstance(value, dict) and len(value) == 1:
         [inner] = value.values()
         value = inner if isinstance(inner, str) else value
-    if value is None:
-        return ""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return clip(" ".join(text[: width * 4].split()), width)
+    return "" if value is None else _wording.one_line(value, width)
 
 
 class Block(NamedTuple):
@@ -100,27 +87,11 @@ def score(value: float | None, sign: str = "-") -> str:
 
 
 def money(usd: float | None) -> str:
-    if not usd:
-        return NOTHING
-    if abs(usd) >= 1e9:
-        return f"${usd:.2e}"
-    return f"${usd:,.{2 if abs(usd) >= 1 else 4 if abs(usd) >= 0.001 else 6}f}"
+    return _wording.dollars(usd, 2 if abs(usd) >= 1 else 4) if usd else NOTHING
 
 
 def seconds(value: float | None) -> str:
-    if value is None:
-        return NOTHING
-    if value < 0:
-        return f"-{seconds(-value)}"
-    if value < 0.9995:
-        return f"{value * 1000:.3g} ms" if value >= 1e-6 else "0 ms"
-    if value < 59.95:
-        return f"{value:.3g} s"
-    minutes, rest = divmod(round(value), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 48:
-        return f"{hours // 24:,}d {hours % 24}h"
-    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {rest:02}s"
+    return NOTHING if value is None else _wording.duration(value)
 
 
 def milliseconds(value: float | None) -> str:

@@ -24,10 +24,10 @@ def test_list_shows_a_trail_and_keeps_its_text_from_the_terminal(file_store, luc
 
 def test_list_says_when_it_leaves_audits_out(file_store, lucky):
     with file_store.transaction():
-        for _ in range(51):
+        for _ in range(21):
             decide(file_store, 1)
     done = lucky("audits", "list", "--json", *DB)
-    assert len(json.loads(done.stdout)) == 50
+    assert len(json.loads(done.stdout)) == 20
     assert "--limit" in done.stderr
 
 
@@ -45,13 +45,13 @@ def test_lag_prints_a_table_or_json_for_a_window(file_store, lucky):
 def test_import_reports_what_it_added(lucky):
     old_database("old.db", {}, {"payload": "plain words"})
     printed = lucky("audits", "import", "old.db", *DB).stdout
-    assert "2 added, 0 already there" in printed
+    assert "2 added, 0 already here" in printed
     assert "In 1 row, payload was not JSON" in printed
     assert json.loads(lucky("audits", "import", "old.db", "--json", *DB).stdout) == {
         "layout": "v20",
-        "read": 2,
+        "rows": 2,
         "added": 0,
-        "already_there": 2,
+        "unchanged": 2,
         "ignored_columns": [],
         "notes": {"payload was not JSON, and is kept as a JSON string": 1},
     }

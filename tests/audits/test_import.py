@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lucky_local import InvalidInput, LuckyWarning, NotFound, PersistenceError
-from lucky_local._ops.audit_import import StagedAudits
+from lucky_local._ops.audits.importing import StagedAudits
 from tests.audits.samples import NOON, TO_V21, V20, old_database
 
 SECOND = timedelta(seconds=1)
@@ -36,7 +36,7 @@ def _far_from_utc(monkeypatch):
 def test_v20_rows_get_their_lag_from_the_payload_or_are_unknown(file_store, bring):
     timed = {"source_event_ts": "2026-01-20 12:00:00", "supervisor_processed_at": 1768910402}
     report = bring(old_database("old.db", {"payload": timed}, {}, {"event_type": "NOTE"}))
-    assert (report.layout, report.read, report.added, report.notes) == ("v20", 3, 3, {})
+    assert (report.layout, report.rows, report.added, report.notes) == ("v20", 3, 3, {})
     first, second, _ = file_store.audits.list("t")
     assert (first.payload, first.source_event_ts, second.source_event_ts) == (timed, NOON, None)
     lag = file_store.audits.decision_lag()
@@ -115,7 +115,7 @@ def test_a_source_that_was_copied_grown_or_migrated_adds_only_its_new_rows(file_
     copy = shutil.copy("old.db", "moved #1?.db")
     backfill = "UPDATE task_audits SET source_event_ts = '2026-01-20 11:00:00';"
     report = bring(old_database(copy, {}, script=TO_V21 + backfill))
-    assert (report.added, report.already_there, len(file_store.audits.list())) == (1, 2, 3)
+    assert (report.added, report.unchanged, len(file_store.audits.list())) == (1, 2, 3)
 
 
 def test_an_imported_rows_id_never_changes(file_store, bring):

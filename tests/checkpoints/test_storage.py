@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from langgraph.graph import START, StateGraph
 
 import lucky_local
-from lucky_local._ops import checkpoint_blobs
+from lucky_local._ops.checkpoints import blobs
 from lucky_local.langgraph import LuckySaver, _translate
 from tests.checkpoints.graphs import Log, column, put, thread, values_at
 
@@ -76,7 +76,7 @@ def test_a_subgraph_that_is_handed_the_whole_state_does_not_store_it_again(memor
 
 
 def test_a_long_thread_is_read_from_few_rows(memory, monkeypatch):
-    monkeypatch.setattr(checkpoint_blobs, "SPAN", 4)
+    monkeypatch.setattr(blobs, "SPAN", 4)
     saver, config, items, read = LuckySaver(memory), thread(), [], []
     for step in range(150):
         config = put(saver, config, items=(items := [*items, text(step)]))
@@ -108,8 +108,8 @@ EDITS = st.tuples(*[st.integers(0, 4000)] * 3, st.integers(0, 3), st.integers(0,
 @given(st.lists(EDITS, min_size=1, max_size=25))
 def test_any_edits_on_any_branches_come_back_exactly(edits):
     with lucky_local.open(":memory:") as store, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoint_blobs, "SPAN", 3)
-        patch.setattr(checkpoint_blobs, "CHUNK_BYTES", 700)
+        patch.setattr(blobs, "SPAN", 3)
+        patch.setattr(blobs, "CHUNK_BYTES", 700)
         saver, versions = LuckySaver(store), [(thread(), b"")]
         for at, cut, size, kind, back in edits:
             parent, old = versions[max(0, len(versions) - 1 - back)]

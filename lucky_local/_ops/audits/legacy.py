@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from lucky_local._ops.audit_values import SUPERVISOR_LEVELS, TIMES
-from lucky_local._ops.audits import AUDITS
+from lucky_local._ops.audits.trail import AUDITS
+from lucky_local._ops.audits.values import SUPERVISOR_LEVELS, TIMES
 from lucky_schema.catalog import Record, check_size
 from lucky_schema.errors import InvalidInput
 from lucky_schema.ids import derived_id

@@ -9,7 +9,7 @@ import json
 import zlib
 from typing import Any, NamedTuple
 
-from lucky_local._ops.checkpoint_blobs import LARGEST_VALUE, Blobs, damaged
+from lucky_local._ops.checkpoints.blobs import LARGEST_VALUE, Blobs, damaged
 
 Typed = tuple[str, bytes]
 """A value as a LangGraph serializer gives it."""

@@ -11,8 +11,8 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._ops import Write, job_for
-from lucky_local._ops.audit_values import ERROR, IS_DECISION, Decision, SupervisorEvent
-from lucky_local._ops.audits import AUDITS, decision_columns, write_audit_event
+from lucky_local._ops.audits.trail import AUDITS, decision_columns, write_audit_event
+from lucky_local._ops.audits.values import ERROR, IS_DECISION, Decision, SupervisorEvent
 from lucky_local._ops.invocations import INVOCATIONS
 from lucky_schema import jsonvalue, rows
 from lucky_schema.catalog import Record

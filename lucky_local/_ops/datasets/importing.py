@@ -14,8 +14,8 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._files.scratch import Scratch, batches, scratch
-from lucky_local._ops import dataset_cases
-from lucky_local._ops.datasets import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
+from lucky_local._ops.datasets import cases as dataset_cases
+from lucky_local._ops.datasets.by_row import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
 from lucky_local._steps import REPORT_EVERY, Progress, Steps
 from lucky_schema import rows
 from lucky_schema.catalog import check_size

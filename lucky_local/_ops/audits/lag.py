@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from sqlite3 import Connection, Cursor
 
-from lucky_local._ops.audit_values import IS_DECISION
-from lucky_local._ops.audits import AUDITS
+from lucky_local._ops.audits.trail import AUDITS
+from lucky_local._ops.audits.values import IS_DECISION
 from lucky_schema.kinds import TIME, Integer, Timestamp
 from lucky_schema.query import Query
 from lucky_schema.tables import TaskAudit

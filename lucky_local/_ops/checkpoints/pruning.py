@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._ops.checkpoint_content import unpack
+from lucky_local._ops.checkpoints.content import unpack
 from lucky_schema import checkpoints
 from lucky_schema.checkpoints import BLOBS, CHECKPOINTS, IS_SHOWN, UNDER, WRITES
 

@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from lucky_local._ops import checkpoint_loading as loading
-from lucky_local._ops.checkpoint_blobs import Blobs, Cache
-from lucky_local._ops.checkpoint_content import Content, Entry, Typed, unpack
-from lucky_local._ops.checkpoint_delta import SHORTEST
-from lucky_local._ops.checkpoint_loading import ERROR_IDX, Packed, Place
+from lucky_local._ops.checkpoints import loading
+from lucky_local._ops.checkpoints.blobs import Blobs, Cache
+from lucky_local._ops.checkpoints.content import Content, Entry, Typed, unpack
+from lucky_local._ops.checkpoints.delta import SHORTEST
+from lucky_local._ops.checkpoints.loading import ERROR_IDX, Packed, Place
 from lucky_schema import checkpoints, rows
 from lucky_schema.catalog import Record, Table, check_size
 from lucky_schema.checkpoints import CHECKPOINTS, LINEAGES, UNDER, WRITES

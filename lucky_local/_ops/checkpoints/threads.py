@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlite3 import Connection
 
 from lucky_local._ops import Write
-from lucky_local._ops.checkpoint_saving import begin_lineage, owner_of
+from lucky_local._ops.checkpoints.saving import begin_lineage, owner_of
 from lucky_schema import checkpoints, rows
 from lucky_schema.catalog import table_of
 from lucky_schema.checkpoints import IS_SHOWN, UNDER

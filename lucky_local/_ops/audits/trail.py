@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lucky_local._ops import Write
-from lucky_local._ops.audit_values import (
+from lucky_local._ops.audits.values import (
     AUDIT_OF,
     DECISION_LEVELS,
     SUPERVISOR_LEVELS,
@@ -121,6 +121,17 @@ def _encode_payload(draft: Draft) -> None:
 
 def load_audit(db: Connection, audit_id: str) -> TaskAudit:
     return rows.load(db, AUDITS, audit_id)
+
+
+def whole_task_id(db: Connection, prefix: str) -> str:
+    """The one audited task whose ID starts so. A task that has no audits yet is no error."""
+    sql = """SELECT DISTINCT task_id FROM task_audits
+        WHERE task_id >= ?1 AND task_id < ?1 || x'ff' ORDER BY 1 LIMIT 2"""
+    found: list[str] = [task for (task,) in db.execute(sql, (AUDITS.encode("task_id", prefix),))]
+    if len(found) > 1 and found[0] != prefix:
+        message = f"{prefix!r} matches tasks {found[0]!r} and {found[1]!r}. Give more of the ID."
+        raise InvalidInput(message, "task_id")
+    return found[0] if found else prefix
 
 
 def list_audits(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection
 
-from lucky_local._ops.datasets import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
+from lucky_local._ops.datasets.by_row import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
 from lucky_local._ops.workflows import VERSIONS
 from lucky_schema import rows
 from lucky_schema.errors import InvalidInput, NotFound

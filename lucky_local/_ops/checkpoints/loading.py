@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._ops.checkpoint_blobs import Blobs, Cache, damaged
-from lucky_local._ops.checkpoint_content import Content, Entry, Value, unpack, value_of
+from lucky_local._ops.checkpoints.blobs import Blobs, Cache, damaged
+from lucky_local._ops.checkpoints.content import Content, Entry, Value, unpack, value_of
 from lucky_schema import checkpoints
 from lucky_schema.checkpoints import IS_SHOWN, UNDER
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._ops.checkpoint_delta import matches
+from lucky_local._ops.checkpoints.delta import matches
 from lucky_schema import checkpoints
 from lucky_schema.errors import StorageError
 

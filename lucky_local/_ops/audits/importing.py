@@ -13,9 +13,9 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._ops.audit_legacy import converted
-from lucky_local._ops.audit_values import TIMES
-from lucky_local._ops.audits import AUDITS
+from lucky_local._ops.audits.legacy import converted
+from lucky_local._ops.audits.trail import AUDITS
+from lucky_local._ops.audits.values import TIMES
 from lucky_schema.errors import InvalidInput, NotFound, StorageError
 from lucky_schema.migrate import APPLICATION_ID
 
@@ -29,9 +29,9 @@ Progress = Callable[[int, int], object]
 @dataclass(frozen=True)
 class AuditImport:
     layout: str
-    read: int
+    rows: int
     added: int
-    already_there: int
+    unchanged: int
     ignored_columns: list[str]
     notes: dict[str, int]
     """What could not be taken as it was, and in how many rows."""
@@ -90,9 +90,9 @@ class StagedAudits:
         added = db.executemany(sql, self._staged.execute("SELECT * FROM staged")).rowcount
         return AuditImport(
             layout="v21" if set(TIMES) & set(self._names) else "v20",
-            read=self._count,
+            rows=self._count,
             added=added,
-            already_there=self._count - added,
+            unchanged=self._count - added,
             ignored_columns=[name for name in self._names if name not in AUDITS.columns],
             notes=dict(self._notes),
         )

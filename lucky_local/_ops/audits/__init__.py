@@ -1,0 +1,1 @@
+"""A supervisor's audits: writing, reading and importing them."""

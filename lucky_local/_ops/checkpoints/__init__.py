@@ -1,0 +1,1 @@
+"""LangGraph's checkpoints and threads, with no need of LangGraph itself."""

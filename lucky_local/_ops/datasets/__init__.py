@@ -1,0 +1,1 @@
+"""Datasets: their rows, their cases, and adding a version."""

@@ -1,0 +1,63 @@
+"""How IDs, money, durations and recorded values are written, in a terminal and on a page."""
+
+import json
+import re
+from typing import Any
+
+_DERIVED_VERSION = re.compile(r"(wf_ver_[0-9a-f]{8})-[0-9a-f]{4}-8[0-9a-f-]{21}")
+_TEXT_KEYS = ("text", "content", "message")
+
+
+def short(wf_version_id: str) -> str:
+    """A prefix of a derived ID, which is a hash. IDs that people chose are left whole."""
+    match = _DERIVED_VERSION.fullmatch(wf_version_id)
+    return match[1] if match else wf_version_id
+
+
+def clip(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(usd: float, places: int = 4) -> str:
+    """With more places where a small sum would round to nothing."""
+    size = abs(usd)
+    digits = f"{size:.2e}" if size >= 1e9 else f"{size:,.{6 if 0 < size < 0.001 else places}f}"
+    return f"{'-' if usd < 0 else ''}${digits}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0:
+        return f"-{duration(-seconds)}"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms" if seconds >= 1e-6 else "0 ms"
+    if seconds < 59.95:
+        return f"{seconds:.3g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24:,}d {hours % 24}h"
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {rest:02}s"
+
+
+def unwrapped(value: Any) -> Any:
+    """The text of a payload that is nothing but text."""
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, inner)] = value.items()
+        if key in _TEXT_KEYS and isinstance(inner, str):
+            return inner
+    return value
+
+
+def text_of(value: Any, indent: int | None = None) -> str:
+    """Text as it is, and anything else as JSON."""
+    value = unwrapped(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def one_line(value: Any, width: int) -> str:
+    """The start of a value."""
+    return clip(" ".join(text_of(value).split(maxsplit=width)[:width]), width)
