@@ -105,7 +105,7 @@ def import_audits(
 
     with closing(StagedAudits()) as staged:
         with output.progress_bar() as advance:
-            staged.read(file, partial(advance, "Reading"))
+            staged.read(file, advance)
         with open_store(db, create=True) as store:
             report = store._database.write(staged.copy_into)
     if as_json:

@@ -18,7 +18,7 @@ SECOND = timedelta(seconds=1)
 def bring(file_store):
     def run(path):
         with closing(StagedAudits()) as staged:
-            staged.read(Path(path), lambda done, total: None)
+            staged.read(Path(path), lambda stage, done, total: None)
             return file_store._database.write(staged.copy_into)
 
     return run

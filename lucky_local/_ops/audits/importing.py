@@ -6,7 +6,7 @@ before the store is touched, and other writers wait only for the final copy.
 
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +16,12 @@ from typing import Any
 from lucky_local._ops.audits.legacy import converted
 from lucky_local._ops.audits.trail import AUDITS
 from lucky_local._ops.audits.values import TIMES
+from lucky_local._steps import REPORT_EVERY, Progress
 from lucky_schema.errors import InvalidInput, NotFound, StorageError
 from lucky_schema.migrate import APPLICATION_ID
 
 _V20 = ("audit_id", "task_id", "level", "event_type", "payload", "created_at")
 _COLUMNS, _MARKS = ", ".join(AUDITS.columns), ", ".join("?" * len(AUDITS.columns))
-_PROGRESS_EVERY = 1000
-
-Progress = Callable[[int, int], object]
 
 
 @dataclass(frozen=True)
@@ -81,8 +79,8 @@ class StagedAudits:
                 ) from None
             yield [record.get(name) for name in AUDITS.columns]
             self._count += 1
-            if self._count % _PROGRESS_EVERY == 0:
-                progress(self._count, total)
+            if self._count % REPORT_EVERY == 0:
+                progress("Reading", self._count, total)
 
     def copy_into(self, db: Connection) -> AuditImport:
         sql = f"""INSERT INTO task_audits ({_COLUMNS}) SELECT {_MARKS}
