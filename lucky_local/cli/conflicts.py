@@ -7,6 +7,7 @@ import typer
 from lucky_local.cli import online, output, sync
 from lucky_local.cli.options import Db, Json, hand_down, open_store
 from lucky_schema.asyncdb import AsyncDatabase
+from lucky_sync.reports import SyncReport
 
 if TYPE_CHECKING:
     from lucky_sync.rounds import Progress
@@ -70,8 +71,15 @@ def keep_local(row_id: RowId, table: TableName = None, db: Db = None) -> None:
 @group.command("keep-mine")
 def keep_mine(row_id: RowId, table: TableName = None, db: Db = None, as_json: Json = False) -> None:
     """For a row of your own: replace the server's copy with this file's, and sync."""
-    _choose(db, row_id, table, mine=True)
-    sync.once(db, as_json=as_json)
+    from lucky_sync import conflicts, rounds
+    from lucky_sync.push import Pusher
+
+    async def replace(database: AsyncDatabase, bar: "Progress") -> SyncReport:
+        key = await database.read(lambda connection: conflicts.find(connection, row_id, table))
+        async with rounds.linked(database, bar) as link, conflicts.keeping_mine(link, key):
+            return await rounds.exchange(link, Pusher(link), False, bar)
+
+    sync.conclude(online.run(db, replace), as_json)
 
 
 @group.command("keep-theirs")
@@ -79,17 +87,13 @@ def keep_theirs(
     row_id: RowId, table: TableName = None, db: Db = None, as_json: Json = False
 ) -> None:
     """For a row of your own: replace this file's copy with the server's, and sync."""
-    _choose(db, row_id, table, mine=False)
-    output.note(f"This file now has the server's copy of {row_id}.")
-    sync.once(db, as_json=as_json)
-
-
-def _choose(db: str | None, row_id: str, table: str | None, mine: bool) -> None:
     from lucky_sync import conflicts, rounds
 
-    async def choose(database: AsyncDatabase, bar: "Progress") -> None:
+    async def take(database: AsyncDatabase, bar: "Progress") -> None:
         key = await database.read(lambda connection: conflicts.find(connection, row_id, table))
         async with rounds.linked(database, bar) as link:
-            await (conflicts.keep_mine if mine else conflicts.keep_theirs)(link, key)
+            await conflicts.keep_theirs(link, key)
 
-    online.run(db, choose)
+    online.run(db, take)
+    output.note(f"This file now has the server's copy of {row_id}.")
+    sync.once(db, as_json=as_json)

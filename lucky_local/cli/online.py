@@ -1,8 +1,8 @@
 """What the commands that talk to the server share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lucky_local.cli import output
 from lucky_local.cli.options import open_store
@@ -20,7 +20,7 @@ MOST_PRINTED = 20
 
 def run(
     db: str | None,
-    work: Callable[[AsyncDatabase, "Progress"], Awaitable[T]],
+    work: Callable[[AsyncDatabase, "Progress"], Coroutine[Any, Any, T]],
     *,
     create: bool = False,
 ) -> T:

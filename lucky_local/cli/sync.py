@@ -12,6 +12,7 @@ import typer
 from lucky_local.cli import online, output
 from lucky_local.cli.options import UNSETTLED, Db, Json, duration, open_store
 from lucky_schema.asyncdb import AsyncDatabase
+from lucky_sync.reports import SyncReport
 
 app = typer.Typer()
 
@@ -64,6 +65,10 @@ def once(
         lambda database, bar: rounds.sync(database, pull=pull, resend=resend, progress=bar),
         create=pull,
     )
+    conclude(report, as_json)
+
+
+def conclude(report: SyncReport, as_json: bool) -> None:
     if as_json:
         output.as_json(report)
     else:

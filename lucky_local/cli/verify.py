@@ -37,6 +37,6 @@ def verify(
         if report.unsent:
             output.say(f"Not sent yet, and so not checked: {report.unsent:,}. See `lucky status`.")
         if report.behind:
-            output.say(f"Changed by teammates since: {report.behind:,}. `lucky pull` updates them.")
+            output.say(f"Changed elsewhere since: {report.behind:,}. `lucky pull` updates them.")
     if not report.matches:
         raise typer.Exit(UNSETTLED)

@@ -1,5 +1,6 @@
 """A consistent copy of a file that others may be writing to."""
 
+import shutil
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from lucky_schema.database import Database
 from lucky_schema.errors import Conflict, InvalidInput, StorageError
+
+_SUFFIXES = ("", "-wal", "-shm", "-journal", "-lock", "-sync", "-daemon")
 
 
 def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
@@ -16,9 +19,10 @@ def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
     target = target.resolve()
     if not target.parent.is_dir():
         raise InvalidInput(f"The folder {target.parent} does not exist. Create it first.", "path")
+    parts = [Path(f"{database.path}{suffix}") for suffix in _SUFFIXES]
     # SQLite would apply a log that lies beside the copy to the copy.
-    if target == database.path or Path(f"{target}-wal").exists():
-        raise Conflict(f"{target} is a store that is in use. Name another file.")
+    if target in parts or Path(f"{target}-wal").exists():
+        raise Conflict(f"{target} belongs to a store that is in use. Name another file.")
     if target.exists() and not replace:
         raise Conflict(f"{target} exists. Name another file, or replace it with --force.")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".lucky-backup-") as folder:
@@ -28,5 +32,7 @@ def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
                 database.read(lambda db: db.backup(copy))
             except StorageError as error:
                 raise StorageError(f"Cannot write {target}: {error.__cause__}.") from error
+        if database.path:
+            shutil.copymode(database.path, draft)
         draft.replace(target)
     return target

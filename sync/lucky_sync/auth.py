@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from supabase_auth import AuthResponse
 from supabase_auth.errors import AuthError
 
-from lucky_schema.errors import Offline, SyncError, SyncPaused
+from lucky_schema.errors import Offline, SyncError
 from lucky_sync.locks import holding
 from lucky_sync.logins import Login, LoginFile
+from lucky_sync.pauses import NotSignedIn
 from lucky_sync.settings import Settings
 from lucky_sync.transport import AuthRefused, Transport
 
@@ -103,7 +104,7 @@ class Account:
 
 def _required(login: Login | None) -> Login:
     if login is None:
-        raise SyncPaused("You are not signed in. Run `lucky login`.")
+        raise NotSignedIn("You are not signed in. Run `lucky login`.")
     return login
 
 
@@ -111,7 +112,7 @@ async def _answer(request: Awaitable[AuthResponse], advice: str) -> Login | None
     try:
         session = (await request).session
     except (AuthRefused, AuthError) as error:
-        raise SyncPaused(advice.format(str(error).rstrip("."))) from None
+        raise NotSignedIn(advice.format(str(error).rstrip("."))) from None
     except (ValidationError, ValueError):  # its text would quote the tokens
         raise Offline("The server's answer to signing in was not Supabase's.") from None
     if session is None:

@@ -7,6 +7,7 @@ leave the outbox, so a row's parents are in its batch, or acknowledged, or held.
 import json
 import secrets
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
@@ -33,6 +34,10 @@ class Outgoing:
     nul_replaced: bool = False
     awaits: Key | None = None
     """A generation's best version, if that was left out."""
+
+
+_SURVEYED = Outgoing(0, b"")
+"""Stands for a row in a survey, where its children need only know that it goes."""
 
 
 @dataclass
@@ -76,17 +81,43 @@ def choose(
     """The next batch. With `after`, only rows whose IDs come after it."""
     chooser = _Chooser(db)
     batch = chooser.batch
-    db.text_factory = _tolerantly  # so that the shell's stray bytes stop one row and not all
-    try:
+    with _tolerant(db):
         for table in tables:
             for pending in chooser.pending(table, after):
                 if batch.count + len(batch.held) >= most_rows or batch.size >= most_bytes:
                     batch.is_full = True
                     return batch
                 chooser.consider(table, pending)
+    return batch
+
+
+def survey(
+    db: Connection, tables: list[Table[Any]]
+) -> Iterator[tuple[Table[Any], str, Outgoing | Hold]]:
+    """What a push would do with each pending row, without keeping their content in memory."""
+    chooser = _Chooser(db)
+    batch = chooser.batch
+    with _tolerant(db):
+        for table in tables:
+            for pending in chooser.pending(table, ""):
+                chooser.consider(table, pending)
+                batch.sent_otherwise.clear()
+                row_id = pending[0]
+                if outgoing := batch.rows.get(table, {}).get(row_id):
+                    yield table, row_id, outgoing
+                    batch.rows[table][row_id] = _SURVEYED
+                elif hold := batch.held[table.name, row_id][1]:
+                    yield table, row_id, hold
+
+
+@contextmanager
+def _tolerant(db: Connection) -> Iterator[None]:
+    """So that the shell's stray bytes stop one row and not all."""
+    db.text_factory = _tolerantly
+    try:
+        yield
     finally:
         db.text_factory = str
-    return batch
 
 
 def _tolerantly(text: bytes) -> str:

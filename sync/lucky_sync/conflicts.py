@@ -1,32 +1,37 @@
 """Rows that were set aside, and what their user decides about them."""
 
 import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from sqlite3 import Connection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lucky_schema import rows
-from lucky_schema.catalog import TABLES
+from lucky_schema.catalog import TABLES, Table
 from lucky_schema.errors import Conflict, InvalidInput, NotFound
-from lucky_schema.kinds import TEXT
+from lucky_schema.kinds import TEXT, Stored
 from lucky_schema.query import page_bounds
 from lucky_sync import merge, outbox, wire
+from lucky_sync.likeness import Likeness
 from lucky_sync.outbox import Hold, Key
 from lucky_sync.reports import PullReport, SetAside
 
 if TYPE_CHECKING:
     from lucky_sync.link import Link
 
+_NODES = TABLES["NodeVersion"]
+
 
 def list_set_aside(db: Connection, limit: int | None = None, offset: int = 0) -> list[SetAside]:
+    waiting = outbox.waiters(db)
     found = db.execute(
-        """SELECT tbl, row_id, reason, fields,
-            (SELECT count(*) FROM lucky_held WHERE root_tbl = it.tbl AND root_id = it.row_id)
-        FROM lucky_held AS it WHERE why = 'refused' ORDER BY tbl, row_id LIMIT ? OFFSET ?""",
+        """SELECT tbl, row_id, reason, fields FROM lucky_held
+        WHERE why = 'refused' ORDER BY tbl, row_id LIMIT ? OFFSET ?""",
         page_bounds(limit, offset),
     )
     return [
-        SetAside(table, row_id, reason or "", tuple(json.loads(fields)), waiting)
-        for table, row_id, reason, fields, waiting in found
+        SetAside(table, row_id, reason or "", tuple(json.loads(fields)), waiting[table, row_id])
+        for table, row_id, reason, fields in found
     ]
 
 
@@ -58,25 +63,89 @@ def keep_local(db: Connection, key: Key) -> None:
     outbox.hold(db, key, Hold("local"))
 
 
-async def keep_mine(link: "Link", key: Key) -> None:
-    """Queue this file's copy to replace the server's. The server's rules still apply to it."""
+@asynccontextmanager
+async def keeping_mine(link: "Link", key: Key) -> AsyncIterator[None]:
+    """A push in this block replaces the server's copy, if the server's rules allow that."""
     row = await _own_copy_on_server(link, key)
+    before = await link.database.read(lambda db: outbox.entry(db, key))
+
+    def undo_unless_replaced(db: Connection) -> None:
+        """Or a pull would take the two copies for one row, and mix their children."""
+        if outbox.is_unsent(db, key) and outbox.entry(db, key).revision == row.revision:
+            sql = f"UPDATE lucky_ledger SET relation = ?, revision = ? WHERE {outbox.ONE_ROW}"
+            db.execute(sql, (before.relation, before.revision, *key))
+
     await link.database.write(lambda db: outbox.expect(db, key, row.revision))
+    try:
+        yield
+    finally:
+        await link.database.write(undo_unless_replaced)
 
 
 async def keep_theirs(link: "Link", key: Key) -> None:
-    """Replace this file's copy with the server's."""
+    """Replace this file's copy with the server's. Another DSL brings its nodes with it."""
     row = await _own_copy_on_server(link, key)
+    nodes = await link.server.fetch(_NODES, row.nodes or [])
 
     def take(db: Connection) -> None:
         for table, parent_id in merge.parents_of(row):
             if not rows.exists(db, TABLES[table], parent_id):
                 parent = rows.describe(TABLES[table], parent_id)
                 raise NotFound(f"{parent}, which the server's copy needs, is not here. Pull first.")
+        mine = rows.require(db, row.table, key[1])
+        fields = Likeness(db, link.hello.adopted).essential_differences(row.table, mine, row.record)
+        _refuse_to_misplace(db, row, fields)
         merging = merge.Merge(db, link.hello.user, link.hello.adopted, PullReport())
-        merging.take_theirs(row, rows.require(db, row.table, key[1]))
+        merging.take_theirs(row, mine)
+        if "dsl" in fields:
+            _take_nodes(db, merging, key[1], nodes)
 
     await link.database.write(take)
+
+
+def _refuse_to_misplace(db: Connection, row: wire.ServerRow, fields: list[str]) -> None:
+    """What was recorded under this file's copy must not pass as the record of another."""
+    name = rows.describe(row.table, row.key[1])
+    if "dsl" in fields or (row.table is _NODES and fields):
+        runs = ("WorkflowInvocation", "NodeInvocation")
+        if _has_unsent(db, runs, "wf_version_id", row.record["wf_version_id"]):
+            raise Conflict(
+                f"{name} has run here, and the server's copy is not what ran. Keep yours local, "
+                "or record it again under another ID and `lucky delete` this version."
+            )
+    elif row.table.name == "WorkflowInvocation" and "start_time" in fields:
+        is_new = outbox.entry(db, row.key).relation is None
+        parts = ("NodeInvocation", "Message")
+        if is_new and _has_unsent(db, parts, "wf_invocation_id", row.key[1]):
+            raise Conflict(
+                f"{name} was recorded twice, and the nodes and messages here are not those of "
+                "the server's copy. To take that copy, `lucky delete` this one and `lucky pull`."
+            )
+
+
+def _has_unsent(db: Connection, names: tuple[str, ...], column: str, parent_id: Stored) -> bool:
+    return any(
+        outbox.is_unsent(db, (name, row_id))
+        for name in names
+        for row_id in _children(db, TABLES[name], column, parent_id)
+    )
+
+
+def _children(db: Connection, table: Table[Any], column: str, parent_id: Stored) -> list[str]:
+    sql = f'SELECT "{table.key}" FROM {table.quoted} WHERE "{column}" = ?'
+    return [found[0] for found in db.execute(sql, (parent_id,))]
+
+
+def _take_nodes(
+    db: Connection, merging: merge.Merge, version_id: str, theirs: dict[str, wire.ServerRow]
+) -> None:
+    """The unsent nodes here belong to the DSL that was given up."""
+    for row_id in _children(db, _NODES, "wf_version_id", version_id):
+        if row_id in theirs and not theirs[row_id].flaw:
+            merging.take_theirs(theirs[row_id], rows.require(db, _NODES, row_id))
+        elif outbox.is_unsent(db, (_NODES.name, row_id)):
+            rows.delete(db, _NODES, row_id)
+    merging.apply({node.key: node for node in theirs.values()}, set(), unprune=False)
 
 
 async def _own_copy_on_server(link: "Link", key: Key) -> wire.ServerRow:

@@ -82,7 +82,8 @@ def _refuse_if_sent(db: Connection, subject: str) -> None:
     if sent:
         raise Conflict(
             f"{subject} cannot be deleted: {rows.describe(TABLES[sent[0]], sent[1])} has been "
-            "synced, and synced history stays. To free space, use `lucky prune`."
+            "synced, or may have been, and synced history stays. To free space, "
+            "use `lucky prune`."
         )
 
 

@@ -13,12 +13,19 @@ from lucky_schema.database import Database
 from lucky_schema.errors import IncompatibleFile, NotFound, PersistenceError
 from lucky_sync import settings, status
 from lucky_sync.link import connect
+from lucky_sync.pauses import LinkBroken, NotAMember, NotSignedIn, SchemaBehind
 
 _MB = 1024 * 1024
 _SYNCED_FOLDERS = re.compile(
     r"dropbox|onedrive|google ?drive|icloud|mobile documents|cloudstorage|nextcloud", re.IGNORECASE
 )
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "fuse.sshfs", "fuse.rclone", "afs")
+_CHECKS = {
+    NotSignedIn: "login",
+    NotAMember: "membership",
+    SchemaBehind: "schema",
+    LinkBroken: "link",
+}
 _RESTORE = "Restore a copy made by `lucky backup`, or move the file away and run `lucky pull`."
 
 
@@ -140,10 +147,5 @@ async def _server(database: AsyncDatabase) -> AsyncIterator[Finding]:
             yield Finding("membership", "ok", "You may sync with this team.")
             yield Finding("schema", "ok", f"The server has version {link.hello.schema_version}.")
     except PersistenceError as error:
-        yield _explained(_subject_of(error) if check == "server" else check, "problem", error)
-
-
-def _subject_of(error: PersistenceError) -> str:
-    """The check that a failed greeting belongs to, going by the command that mends it."""
-    commands = {"--resend": "link", "add-member": "membership", "setup": "schema", "login": "login"}
-    return next((check for word, check in commands.items() if word in str(error)), "server")
+        check = next((name for kind, name in _CHECKS.items() if isinstance(error, kind)), check)
+        yield _explained(check, "problem", error)

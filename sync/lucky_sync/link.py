@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 
 from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.catalog import Table
-from lucky_schema.errors import SyncPaused
 from lucky_sync import outbox, state
 from lucky_sync.auth import Account
+from lucky_sync.pauses import LinkBroken, NotAMember, SchemaBehind
 from lucky_sync.server import SCHEMA, Server
 from lucky_sync.settings import Settings
 from lucky_sync.transport import SET_UP_ADVICE, Transport
@@ -79,26 +79,26 @@ class Link:
 
     def _check(self, hello: Hello, bound: dict[str, Any] | None, expect_losses: bool) -> None:
         if not hello.member:
-            raise SyncPaused(
+            raise NotAMember(
                 f"{self.identity} is not a member of this team. Ask an admin to run "
                 f"`lucky remote add-member {self.identity}`."
             )
         if hello.schema_version < SCHEMA:
-            raise SyncPaused(f"The server's schema is older than this release. {SET_UP_ADVICE}")
+            raise SchemaBehind(f"The server's schema is older than this release. {SET_UP_ADVICE}")
         if bound is None:
             return
         if bound["instance"] != hello.instance:
-            raise SyncPaused(
+            raise LinkBroken(
                 f"This file was synced with {bound['url']}, and {self.server.url} is another "
                 f"project or has been reset. To send everything there, run {_RESEND}."
             )
         if bound["user"] != hello.user:
-            raise SyncPaused(
+            raise LinkBroken(
                 f"This file syncs as {bound['identity']}, but you are using {self.identity}. "
                 f"Go back to that (`lucky login`), or run {_RESEND} to carry on as you are."
             )
         if not (hello.remembered or expect_losses):
-            raise SyncPaused(
+            raise LinkBroken(
                 "The server has lost the rows that it last acknowledged, as after a reset or a "
                 f"restore. Run {_RESEND} to send everything again."
             )

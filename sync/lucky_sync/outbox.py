@@ -1,6 +1,7 @@
 """Moving a row between pending (the outbox), held back, and acknowledged (the ledger)."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple
@@ -50,6 +51,32 @@ def hold_on(db: Connection, key: Key) -> Hold | None:
         return None
     why, reason, fields, root_table, root_id = found
     return Hold(why, reason, tuple(json.loads(fields)), root_id and (root_table, root_id))
+
+
+def first_cause(db: Connection, key: Key) -> Key:
+    """The row at the end of a chain of waits. A generation may wait on a version that waits."""
+    seen = set()
+    while key not in seen and (held := hold_on(db, key)) and held.root:
+        seen.add(key)
+        key = held.root
+    return key
+
+
+def waiters(db: Connection) -> Counter[Key]:
+    """How many rows wait, by their first cause. One that has changed is pending instead."""
+    counts = Counter[Key]()
+    for table, row_id, count in db.execute(
+        """SELECT root_tbl, root_id, count(*) FROM lucky_held AS it WHERE root_id IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = it.tbl AND row_id = it.row_id)
+        GROUP BY root_tbl, root_id"""
+    ):
+        counts[first_cause(db, (table, row_id))] += count
+    return counts
+
+
+def stays_local(db: Connection, key: Key) -> bool:
+    held = hold_on(db, key)
+    return held is not None and held.why in ("private", "local")
 
 
 def is_pending(db: Connection, key: Key) -> bool:

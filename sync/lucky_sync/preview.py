@@ -1,7 +1,6 @@
 """What a push would send and redact, worked out offline and without changing the file."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
@@ -40,7 +39,7 @@ def preview(db: Connection, with_secret_key: bool) -> Preview:
     redactor = Redactor(privacy.load(db).all_patterns)
     tables = outbox.TEAM_TABLES + (outbox.SYSTEM_TABLES if with_secret_key else [])
     staying: set[outbox.Key] = set()
-    for table, row_id, fate in _survey(db, tables):
+    for table, row_id, fate in batch.survey(db, tables):
         if isinstance(fate, batch.Outgoing):
             sent[table.name] += 1
             result.redacted += fate.redacted
@@ -56,8 +55,7 @@ def preview(db: Connection, with_secret_key: bool) -> Preview:
 
 
 def _stays(db: Connection, root: outbox.Key, staying: set[outbox.Key]) -> bool:
-    hold = outbox.hold_on(db, root)
-    return root in staying or (hold is not None and hold.why in ("private", "local"))
+    return root in staying or outbox.stays_local(db, outbox.first_cause(db, root))
 
 
 def _redactions(
@@ -69,22 +67,3 @@ def _redactions(
             excerpt = shown[max(0, at - _CONTEXT) : at + len(MARK) + _CONTEXT]
             found.append(Redaction(table.name, row_id, name, excerpt))
     return found
-
-
-def _survey(
-    db: Connection, tables: list[Table[Any]]
-) -> Iterator[tuple[Table[Any], str, batch.Outgoing | outbox.Hold]]:
-    """What a push would do with each pending row, without keeping their content in memory."""
-    chooser = batch._Chooser(db)
-    for table in tables:
-        for pending in chooser.pending(table, ""):
-            chooser.consider(table, pending)
-            row_id, going = pending[0], chooser.batch.rows.get(table, {})
-            if row_id in going:
-                yield (
-                    table,
-                    row_id,
-                    going[row_id] if batch.refers_to_itself(table) else going.pop(row_id),
-                )
-            elif hold := chooser.batch.held[table.name, row_id][1]:
-                yield table, row_id, hold

@@ -61,7 +61,7 @@ async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object])
         report.kept += len(ids) - removed["WorkflowInvocation"]
         after = ids[-1]
         on_chunk(report.invocations)
-    if report.invocations:
+    if report.invocations or await database.read(_was_interrupted):
         await database.lane().commits.run(database.blocking.exclusively, _compact)
         report.bytes_freed = max(0, size - await database.read(_size))
     return report
@@ -129,6 +129,13 @@ def _size(db: Connection) -> int:
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         ).fetchone()[0]
     )
+
+
+def _was_interrupted(db: Connection) -> bool:
+    """Whether an earlier prune seems to have removed rows without giving their space back."""
+    sql = """SELECT freelist_count > page_count / 10 FROM pragma_freelist_count, pragma_page_count
+        WHERE EXISTS (SELECT 1 FROM lucky_ledger WHERE pruned_at IS NOT NULL)"""
+    return bool(db.execute(sql).fetchone() == (1,))
 
 
 def _compact(db: Connection) -> None:

@@ -31,6 +31,8 @@ _INVOCATIONS_OF = {
     "run": "run_id = ?",
     "workflow": OF_WORKFLOW,
 }
+_IS_BACK = """(EXISTS (SELECT 1 FROM "NodeInvocation" WHERE wf_invocation_id = row_id)
+    OR EXISTS (SELECT 1 FROM "Message" WHERE wf_invocation_id = row_id))"""
 
 
 class _Page(BaseModel):
@@ -82,7 +84,7 @@ class Puller:
         await self.follow(server, outbox.TEAM_TABLES, (kind, subject_id))
         any_pruned = f"SELECT row_id FROM lucky_ledger WHERE {pruned} LIMIT 1"
         if await self._database.read(partial(column, any_pruned)):
-            unmark = f"UPDATE lucky_ledger SET pruned_at = NULL WHERE {pruned}"
+            unmark = f"UPDATE lucky_ledger SET pruned_at = NULL WHERE {pruned} AND {_IS_BACK}"
             await self._database.write(partial(column, unmark))
         for dataset_id in await self._database.read(partial(column, datasets)):
             await self.follow(server, outbox.TEAM_TABLES, ("dataset", dataset_id))

@@ -1,5 +1,6 @@
 """Where a file stands with its server, from the file alone."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
@@ -7,21 +8,15 @@ from typing import NamedTuple
 
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import TIME
-from lucky_sync import privacy, state
-from lucky_sync.outbox import TEAM_TABLES
+from lucky_sync import outbox, privacy, state
 from lucky_sync.reports import SyncStatus
 
 _UNIX_EPOCH_AS_JULIAN_DAY = 2440587.5
 
 # A held row that has changed is in the outbox again, and is counted there.
-_HELD = """SELECT CASE
-        WHEN it.why = 'refused' THEN 'set_aside'
-        WHEN it.why = 'waiting' AND coalesce(root.why, '') NOT IN ('private', 'local')
-            THEN 'waiting'
-        ELSE 'kept_local' END, count(*)
-    FROM lucky_held AS it
-    LEFT JOIN lucky_held AS root ON root.tbl = it.root_tbl AND root.row_id = it.root_id
-    WHERE NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = it.tbl AND row_id = it.row_id)
+_HELD = """SELECT iif(why = 'refused', 'set_aside', 'kept_local'), count(*) FROM lucky_held AS it
+    WHERE why <> 'waiting'
+        AND NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = it.tbl AND row_id = it.row_id)
     GROUP BY 1"""
 
 
@@ -36,9 +31,11 @@ class Backlog(NamedTuple):
 
 def backlog(db: Connection, *, system: bool = True) -> Backlog:
     """Without `system`, checkpoints are not counted. They may pile up, unsent, for good."""
-    rules, held = privacy.load(db), dict(db.execute(_HELD))
+    rules, held = privacy.load(db), Counter[str](dict(db.execute(_HELD)))
+    for cause, count in outbox.waiters(db).items():
+        held["kept_local" if outbox.stays_local(db, cause) else "waiting"] += count
     pending, checkpoints, private, times = 0, 0, 0, []
-    for table in TABLES.values() if system else TEAM_TABLES:
+    for table in TABLES.values() if system else outbox.TEAM_TABLES:
         condition = rules.private_when(table)
         if condition != "0":
             condition = f"""EXISTS (SELECT 1 FROM {table.quoted}
@@ -57,9 +54,9 @@ def backlog(db: Connection, *, system: bool = True) -> Backlog:
             times.append((oldest - _UNIX_EPOCH_AS_JULIAN_DAY) * 86400)
     return Backlog(
         pending=pending,
-        set_aside=held.get("set_aside", 0),
-        waiting=held.get("waiting", 0),
-        kept_local=held.get("kept_local", 0) + private,
+        set_aside=held["set_aside"],
+        waiting=held["waiting"],
+        kept_local=held["kept_local"] + private,
         checkpoints_unsent=checkpoints,
         oldest_pending=datetime.fromtimestamp(round(min(times), 3), UTC) if times else None,
     )

@@ -15,6 +15,7 @@ from supabase import AsyncClient, AsyncClientOptions
 
 from lucky_schema.errors import Offline, SyncError, SyncPaused
 from lucky_schema.kinds import now
+from lucky_sync.pauses import NotSignedIn, SchemaBehind
 from lucky_sync.redact import MARK
 from lucky_sync.settings import is_loopback
 
@@ -27,7 +28,7 @@ _KEY_HEADERS = ("apikey", "authorization")
 _NO_SCHEMA = ("PGRST202", "PGRST205", "42883", "42P01", "42703", "3F000")
 
 
-class TokenRejected(SyncPaused):
+class TokenRejected(NotSignedIn):
     """The access token has expired, or is no good."""
 
 
@@ -93,7 +94,7 @@ class Transport(httpx.AsyncClient):
         if re.fullmatch(r"(22|54)[0-9A-Z]{3}", code):
             return TooMuch(f"The server could not read it: {message}")
         if code in _NO_SCHEMA:
-            return SyncPaused(f"The server lacks lucky-local's schema. {SET_UP_ADVICE}")
+            return SchemaBehind(f"The server lacks lucky-local's schema. {SET_UP_ADVICE}")
         if status >= 500 or status in (408, 429) or code in ("PT409", "40P01", "40001"):
             return Offline(f"The server is busy or failing: {said}", _retry_after(response))
         if status < 400 or not body:

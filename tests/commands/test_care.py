@@ -1,11 +1,16 @@
 """Backing up, deleting and pruning."""
 
+import asyncio
 import json
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
 import lucky_local
+from lucky_schema.asyncdb import AsyncDatabase
+from lucky_sync import rounds
+from lucky_sync.prune import prune
 from tests.samples import add_invocation, add_version
 
 LONG_AGO = "2020-01-01T00:00:00Z"
@@ -139,3 +144,43 @@ def test_prune_keeps_whatever_the_server_has_no_exact_copy_of(lucky, mine, serve
     rows = mine.store.sync_status().rows
     assert "Kept 6 old invocations" in lucky("prune", "--older-than", "1d", env=mine.env).stdout
     assert mine.store.sync_status().rows == rows
+
+
+@pytest.mark.parametrize("suffix", ["-wal", "-shm", "-lock"])
+def test_backup_never_replaces_a_part_of_the_store(lucky, file_store, suffix):
+    add_version(file_store)
+    said = lucky("backup", f"lab.db{suffix}", "--force", "--db", "lab.db", code=1).stderr
+    assert "in use" in said
+
+
+def test_a_backup_is_as_private_as_its_file(lucky, file_store, tmp_path):
+    (tmp_path / "lab.db").chmod(0o600)
+    lucky("backup", "copy.db", "--db", "lab.db")
+    assert (tmp_path / "copy.db").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_second_prune_frees_the_space_that_an_interrupted_one_left(lucky, mine):
+    add_old(mine.store, "old", add_run(mine.store), "x" * 500_000)
+    mine.sync()
+
+    def interrupt(_):
+        raise InterruptedError
+
+    async def interrupted():
+        async with rounds.linked(AsyncDatabase(mine.store._database), rounds.QUIET) as link:
+            await prune(link, datetime(2021, 1, 1, tzinfo=UTC), interrupt)
+
+    with mine.settings(), pytest.raises(InterruptedError):
+        asyncio.run(interrupted())
+    report = json.loads(lucky("prune", "--older-than", "30d", "--json", env=mine.env).stdout)
+    assert (report["invocations"], report["bytes_freed"] > 400_000) == (0, True)
+
+
+def test_a_pull_that_cannot_bring_the_parts_back_leaves_the_mark(lucky, mine, server):
+    add_old(mine.store, "old", add_run(mine.store))
+    mine.sync()
+    lucky("prune", "--older-than", "30d", env=mine.env)
+    for table in ("Message", "NodeInvocation"):
+        server.sql(f"""delete from "{table}" where wf_invocation_id = 'old'""")
+    mine.pull(run_id="run_1")
+    assert "pruned" in lucky("show", "old", env=mine.env).stdout

@@ -5,6 +5,9 @@ import json
 import pytest
 
 from tests.samples import add_invocation, add_version
+from tests.sync.sides import in_file, on_server
+
+OTHER_DSL = {"nodes": [{"nodeId": "solver", "systemPrompt": "Guess."}, {"nodeId": "extra"}]}
 
 
 @pytest.fixture
@@ -29,6 +32,24 @@ def restored(lucky, mine, laptop, accounts, tmp_path):
     old.store.update_workflow_invocation("wfi_1", feedback="in the backup")
     assert old.sync().set_aside == 1
     return old
+
+
+@pytest.fixture
+def second(mine, laptop, accounts):
+    """The same member's other file, after the first has synced a version."""
+    add_version(mine.store)
+    mine.sync()
+    return laptop(accounts[0].settings(), "second")
+
+
+@pytest.fixture
+def recorded_twice(mine, second):
+    """Both of a member's files recorded their own invocation under one ID."""
+    add_version(second.store)
+    for laptop, question in ((mine, "a"), (second, "b")):
+        add_invocation(laptop.store, workflow_input=question)
+        laptop.store.messages.save(wf_invocation_id="wfi_1", role="user", payload=question)
+        laptop.sync()
 
 
 def feedback(server, laptop):
@@ -99,3 +120,59 @@ def test_verify_lists_what_is_wrong_and_repairs_it(lucky, mine, server):
     assert "feedback" in said
     assert "Repaired 2" in lucky("verify", "--repair", env=mine.env).stdout
     assert json.loads(lucky("verify", "--json", env=mine.env).stdout)["problems"] == []
+
+
+def test_taking_the_servers_version_takes_its_nodes_too(lucky, server, second):
+    add_version(second.store, dsl=OTHER_DSL)
+    second.sync()
+    before = on_server(server)
+    lucky("conflicts", "keep-theirs", "v1", env=second.env)
+    assert on_server(server) == before
+    nodes = [
+        {k: v for k, v in side.items() if k[0] != "Workflow"}
+        for side in (before, in_file(second.path))
+    ]
+    assert nodes[0] == nodes[1]
+
+
+def test_invocations_are_never_moved_to_a_version_that_they_did_not_run(lucky, server, second):
+    add_version(second.store, dsl=OTHER_DSL)
+    add_invocation(second.store)
+    second.sync()
+    before = in_file(second.path), on_server(server)
+    assert "has run" in lucky("conflicts", "keep-theirs", "v1", code=1, env=second.env).stderr
+    assert (in_file(second.path), on_server(server)) == before
+
+
+def test_two_recordings_under_one_id_are_not_mixed(lucky, server, second, recorded_twice):
+    before = in_file(second.path), on_server(server)
+    said = lucky("conflicts", "keep-theirs", "wfi_1", code=1, env=second.env).stderr
+    assert "lucky delete" in said
+    assert (in_file(second.path), on_server(server)) == before
+
+
+def test_a_refused_keep_mine_leaves_the_clash_as_it_was(lucky, second, recorded_twice):
+    before = in_file(second.path)
+    lucky("conflicts", "keep-mine", "wfi_1", code=3, env=second.env)
+    assert second.pull().skipped
+    assert in_file(second.path) == before
+    lucky("delete", "wfi_1", env=second.env)
+    second.pull()
+    assert second.store.load_workflow_invocation("wfi_1").workflow_input == "a"
+
+
+def test_a_row_that_waits_on_a_waiter_shares_its_fate(lucky, mine, theirs):
+    """A generation waits for its best version, whose parent is set aside."""
+    add_version(theirs.store, dsl=OTHER_DSL)
+    theirs.sync()
+    add_version(mine.store)
+    mine.store.evolution.create_run(run_id="r", goal_text="better", config={})
+    mine.store.evolution.create_generation(run_id="r", generation_id="g")
+    add_version(mine.store, "v2", parent1_id="v1", generation_id="g")
+    mine.store.evolution.complete_generation("g", best_workflow_version_id="v2")
+    waiting = mine.sync().waiting
+    [row] = json.loads(lucky("conflicts", "--json", env=mine.env).stdout)
+    counted = row["waiting"]
+    lucky("conflicts", "keep-local", "v1", env=mine.env)
+    report = mine.sync()
+    assert (report.complete, report.kept_local, counted) == (True, waiting + 1, waiting)

@@ -66,3 +66,12 @@ def test_a_damaged_file_in_a_synced_folder_gets_both_findings(lucky, tmp_path):
 )
 def test_sqlite_versions_with_the_wal_reset_fix_are_known(version, fixed):
     assert has_wal_reset_fix(version) is fixed
+
+
+def test_a_finding_is_not_named_after_a_word_in_an_address(lucky, mine):
+    found = findings(lucky, code=1, env=mine.env | {"LUCKY_EMAIL": "setup@example.com"})
+    assert found["login"]["level"] == "problem"
+    found = findings(
+        lucky, code=1, env=mine.env | {"SUPABASE_URL": f"{mine.env['SUPABASE_URL']}/login"}
+    )
+    assert "login" not in found

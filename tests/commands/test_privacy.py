@@ -3,6 +3,7 @@
 import json
 
 from tests.samples import add_invocation, add_version
+from tests.sync.sides import shell
 
 KEY = "sk-" + "aB3d" * 8
 
@@ -44,3 +45,11 @@ def test_bad_rules_are_refused_with_their_cause(lucky):
     assert "no regular expression" in lucky("privacy", "redact", "(", code=1).stderr
     assert "empty text" in lucky("privacy", "redact", "a*", code=1).stderr
     assert "No rule names" in lucky("privacy", "share", "qa", code=1).stderr
+
+
+def test_a_dry_run_passes_over_stray_bytes_as_a_sync_does(lucky, file_store):
+    for name in ("good", "bad"):
+        file_store.feedback.create(feedback_id=name, content="text")
+    shell("lab.db", "update feedback set content = cast(x'ff' as text) where feedback_id = 'bad'")
+    said = lucky("sync", "--dry-run", "--db", "lab.db").stdout
+    assert "Would send 1 row." in said

@@ -218,3 +218,16 @@ def test_a_pruned_node_comes_back_only_if_another_row_needs_it(mine, theirs, ser
     theirs.sync()
     mine.pull()
     assert (held_ids(mine, "NodeInvocation"), held_ids(mine, "Message")) == ({needed}, {"m1"})
+
+
+@pytest.mark.parametrize("only", [{"run_id": "r1"}, {"workflow_id": "qa"}])
+def test_a_filter_brings_an_audit_that_arrived_before_its_invocation(mine, theirs, only):
+    audit(theirs.store, "early", "i_r1_1")
+    theirs.sync()
+    add_run(theirs.store)
+    theirs.sync()
+    mine.pull(**only)
+    add_generation(theirs.store, "r1", 1)
+    theirs.sync()
+    mine.pull(**only)
+    assert held_ids(mine, "task_audits") == {"early"}

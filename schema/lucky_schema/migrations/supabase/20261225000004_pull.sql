@@ -100,6 +100,7 @@ declare
   part jsonb;
   tbl lucky_private.tables;
   scope text;
+  changed text;
   page text := '[]';
 begin
   perform lucky_private.admit(asked);
@@ -107,13 +108,19 @@ begin
     tbl := lucky_private.synced_table(part ->> 'table');
     scope := lucky_private.in_scope(tbl.name, asked #>> '{scope,0}', asked #>> '{scope,1}');
     continue when scope is null;
+    changed := format('lucky_xid >= %s', (asked ->> 'since')::bigint);
+    -- An audit may be older than its invocation, and comes into a filter only with that.
+    if tbl.name = 'task_audits' and scope <> 'true' then
+      changed := format('(%1$s or task_id in (
+        select wf_invocation_id::text from public."WorkflowInvocation" where %1$s))', changed);
+    end if;
     page := lucky_private.page(format(
       'select %s from (select * from public.%I where (%s) and %s order by lucky_xid, %I limit %s) t',
       lucky_private.row_expression(tbl, part -> 'columns'), tbl.name, scope,
       case when part ? 'after'
         then format('(lucky_xid, %I) > (%s, %L)',
           tbl.key, (part #>> '{after,0}')::bigint, part #>> '{after,1}')
-        else format('lucky_xid >= %s', (asked ->> 'since')::bigint) end,
+        else changed end,
       tbl.key, most), null);
     exit when page <> '[]';
   end loop;
