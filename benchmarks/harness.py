@@ -70,7 +70,7 @@ def seconds(function: Callable[[], object]) -> float:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A folder on the checkout's disk, since /tmp may be memory, where a sync costs nothing."""
+    """A folder on the checkout's disk, since the system's may be memory, which needs no flush."""
     with tempfile.TemporaryDirectory(dir=HERE, prefix=".scratch-") as folder:
         yield Path(folder)
 

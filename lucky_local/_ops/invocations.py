@@ -52,6 +52,9 @@ def create_workflow_invocation(
 
 
 def new_draft(given: dict[str, Any]) -> Draft:
+    if given.get("wf_invocation_id") is None:
+        message = 'wf_invocation_id is required. lucky_local.new_id("wfi") makes one.'
+        raise InvalidInput(message, "wf_invocation_id")
     draft = INVOCATIONS.new(given)
     if ("run_id" in draft.stored) != ("generation_id" in draft.stored):
         absent = "generation_id" if "run_id" in draft.stored else "run_id"

@@ -26,7 +26,7 @@ def backup(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Make a consistent copy of the file, also while others write to it."""
+    """Make a consistent copy of the file. Others may go on writing."""
     from lucky_schema.backup import back_up
 
     with open_store(db) as store:
@@ -49,7 +49,7 @@ def delete(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Delete a run, workflow, version or invocation that was never sent, with its rows."""
+    """Delete what was never sent. That is a run, workflow, version or invocation."""
     from lucky_sync.discard import discard, find
 
     if not yes and sys.stdin.isatty():
@@ -75,7 +75,7 @@ def prune(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Free the space of old nodes and messages that the server holds unaltered."""
+    """Free the space of old nodes and messages. The server must hold them unaltered."""
     from lucky_sync import prune as pruning
     from lucky_sync import rounds
 

@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def doctor(db: Db = None, as_json: Json = False) -> None:
-    """Check the file, the settings and the server, and say how to mend each finding."""
+    """Check the file, settings and server. Each finding has its fix."""
     from lucky_sync.doctor import examine
 
     findings = asyncio.run(examine(locate(db)))

@@ -56,7 +56,8 @@ def tell_of_sync(report: SyncReport) -> None:
         shared = f" The server already had {report.shared:,} of them." if report.shared else ""
         output.say(f"Sent {rows} as {report.identity}; {report.redacted:,} redacted.{shared}")
     else:
-        output.say("Up to date: nothing to send." if report.complete else "Sent nothing.")
+        is_current = report.complete and not report.checkpoints_unsent
+        output.say("Up to date: nothing to send." if is_current else "Sent nothing.")
     if report.nul_replaced:
         nul = output.count(report.nul_replaced, "row")
         output.say(f"{nul} held NUL, which Postgres cannot; it went up as U+FFFD.")
@@ -64,6 +65,9 @@ def tell_of_sync(report: SyncReport) -> None:
         tell_of_pull(report.pulled)
     if report.kept_local:
         output.say(f"Kept local: {output.count(report.kept_local, 'row')}.")
+    if report.checkpoints_unsent:
+        unsent = output.count(report.checkpoints_unsent, "checkpoint row")
+        output.say(f"{unsent} unsent; only a secret key sends them.")
     if report.pending:
         output.say(f"Still pending, as they were written meanwhile: {report.pending:,}.")
     if report.set_aside or report.waiting:

@@ -74,10 +74,10 @@ else:
         def holder(self) -> str:
             return f"process {self._path.read_text().strip() or 'unknown'}"
 
-        def close(self) -> None:
+        def close(self, os_close: Callable[[int], None] = os.close) -> None:
             descriptor, self._descriptor = self._descriptor, None
             if descriptor is not None:
-                os.close(descriptor)
+                os_close(descriptor)  # bound early, since `os` may be gone at exit
 
         __del__ = close  # stores on one file share it, so no one store's close() may end it
 

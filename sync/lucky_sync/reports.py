@@ -31,7 +31,7 @@ class PullReport:
 
 @dataclass
 class SyncReport:
-    """The first four count what this sync did, and the next four what is left after it."""
+    """The first four count what this sync did, and the next five what is left after it."""
 
     sent: int = 0
     shared: int = 0
@@ -42,6 +42,7 @@ class SyncReport:
     set_aside: int = 0
     waiting: int = 0
     kept_local: int = 0
+    checkpoints_unsent: int = 0
     identity: str | None = None
     pulled: PullReport | None = None
 

@@ -71,7 +71,8 @@ async def exchange(
 ) -> SyncReport:
     """Push, perhaps pull, and count what is left."""
     report = await carry(link, pusher, pull, progress, always_note=always_note)
-    left = await link.database.read(partial(status.backlog, system=False))
+    left = await link.database.read(status.backlog)
+    report.checkpoints_unsent = left.checkpoints_unsent
     report.pending, report.kept_local = left.pending, left.kept_local
     report.set_aside, report.waiting = left.set_aside, left.waiting
     return report

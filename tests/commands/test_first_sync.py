@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from lucky_schema.migrate import SUPABASE_MIGRATIONS
+from tests.release.make_format import THREAD, chat
 from tests.samples import add_invocation, add_version
 from tests.supabase_server import PASSWORD, SupabaseServer, free_port
 
@@ -107,3 +108,10 @@ def test_setup_never_prints_the_database_password(lucky, url):
 @pytest.mark.parametrize("flags", ["--interval soon", "--interval 0s", "--watch --dry-run"])
 def test_senseless_flags_are_usage_errors(lucky, flags):
     assert "Usage" in lucky("sync", *flags.split(), code=2).stderr
+
+
+def test_sync_does_not_call_a_file_up_to_date_while_checkpoints_stay(lucky, mine):
+    chat(mine.store).invoke({"lines": ["hello"]}, THREAD)
+    said = lucky("sync", env=mine.env).stdout
+    assert "only a secret key sends them" in said
+    assert "Up to date" not in said
