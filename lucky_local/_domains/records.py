@@ -1,11 +1,10 @@
 """The methods on the store itself."""
 
-from lucky_local._domains.audits import Audits
-from lucky_local._domains.datasets import Datasets
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from lucky_local._domains.evolution import Evolution
-from lucky_local._domains.files import Files
 from lucky_local._domains.judgements import Evals, Evaluators, Feedback
-from lucky_local._domains.threads import Threads
 from lucky_local._domains.traces import Messages, Nodes
 from lucky_local._face import D, Face, read, write
 from lucky_local._ops import (
@@ -20,6 +19,12 @@ from lucky_local._ops import (
 )
 from lucky_sync import status
 
+if TYPE_CHECKING:
+    from lucky_local._domains.audits import Audits
+    from lucky_local._domains.datasets import Datasets
+    from lucky_local._domains.files import Files
+    from lucky_local._domains.threads import Threads
+
 
 class Records(Face[D]):
     """Everything that is the same on `Store` and `AsyncStore` but for the `await`."""
@@ -29,13 +34,35 @@ class Records(Face[D]):
         self.nodes: Nodes[D] = Nodes(database)
         self.messages: Messages[D] = Messages(database)
         self.evolution: Evolution[D] = Evolution(database)
-        self.datasets: Datasets[D] = Datasets(database)
         self.evaluators: Evaluators[D] = Evaluators(database)
         self.evals: Evals[D] = Evals(database)
         self.feedback: Feedback[D] = Feedback(database)
-        self.audits: Audits[D] = Audits(database)
-        self.threads: Threads[D] = Threads(database)
-        self.files: Files[D] = Files(database)
+
+    # These four bring much code that most programs never use, so it is loaded on demand.
+
+    @cached_property
+    def audits(self) -> "Audits[D]":
+        from lucky_local._domains.audits import Audits
+
+        return Audits(self._database)
+
+    @cached_property
+    def datasets(self) -> "Datasets[D]":
+        from lucky_local._domains.datasets import Datasets
+
+        return Datasets(self._database)
+
+    @cached_property
+    def files(self) -> "Files[D]":
+        from lucky_local._domains.files import Files
+
+        return Files(self._database)
+
+    @cached_property
+    def threads(self) -> "Threads[D]":
+        from lucky_local._domains.threads import Threads
+
+        return Threads(self._database)
 
     ensure_workflow_exists = write(workflows.ensure_workflow_exists)
     create_workflow_version = write(workflows.create_workflow_version)

@@ -73,6 +73,7 @@ class Table(Generic[R]):
         self.quoted = f'"{self.name}"'
         self.select_list = ", ".join(f'{self.quoted}."{name}"' for name in self.columns)
         self.select = f"SELECT {self.select_list} FROM {self.quoted}"
+        self.select_one = f'{self.select} WHERE "{self.key}" = ?'
 
         columns = self.columns.values()
         for column in columns:

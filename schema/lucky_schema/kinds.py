@@ -34,7 +34,7 @@ def now() -> datetime:
 
 def stamp(moment: datetime) -> str:
     """The stored, sortable form of a UTC time: 2026-01-31T09:30:00.000000Z."""
-    return moment.isoformat("T", "microseconds")[:-6] + "Z"
+    return f"{moment.date().isoformat()}T{moment.time().isoformat('microseconds')}Z"
 
 
 class Kind:

@@ -50,8 +50,7 @@ def missing(table: Table[Any], row_id: object, needed_by: str | None = None) -> 
 
 
 def fetch(db: Connection, table: Table[Any], row_id: object) -> Record | None:
-    sql = f'{table.select} WHERE "{table.key}" = ?'
-    found = db.execute(sql, (table.encode(table.key, row_id),)).fetchone()
+    found = db.execute(table.select_one, (table.encode(table.key, row_id),)).fetchone()
     return table.record(found) if found else None
 
 

@@ -108,3 +108,10 @@ def test_a_type_checker_knows_both_stores():
         env=os.environ | sources,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_row_can_be_handed_to_a_process_that_has_opened_no_store(lucky_store):
+    row = pickle.dumps(lucky_store.feedback.create(content="Too wordy"))
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).content)"
+    done = subprocess.run([sys.executable, "-c", program], input=row, capture_output=True)
+    assert done.stdout.strip() == b"Too wordy"
