@@ -8,7 +8,7 @@ from lucky_schema.errors import InvalidInput
 from lucky_schema.jsonvalue import MAX_ROW_BYTES
 from lucky_schema.kinds import TIME, Kind, Stored, now, stamp
 from lucky_schema.tables import MODELS, Row
-from lucky_schema.tables.base import REGISTRY, Trait
+from lucky_schema.tables.base import Trait
 
 R = TypeVar("R", bound=Row)
 
@@ -170,8 +170,6 @@ def check_size(record: Record) -> None:
             largest,
         )
 
-
-REGISTRY.configure()  # which the constructor would do, and which reading an attribute needs
 
 TABLES: dict[str, Table[Any]] = {table.name: table for table in map(Table, MODELS)}
 """By name, parents before children."""

@@ -1,7 +1,7 @@
 """The one definition of the tables."""
 
 from lucky_schema.tables.audits import TaskAudit
-from lucky_schema.tables.base import Row
+from lucky_schema.tables.base import REGISTRY, Row
 from lucky_schema.tables.checkpoints import (
     Checkpoint,
     CheckpointBlob,
@@ -52,6 +52,8 @@ MODELS: tuple[type[Row], ...] = (
     Checkpoint,
 )
 """Parents before children. Only a generation's best version points forward."""
+
+REGISTRY.configure()  # which the constructor would do, and which reading an attribute needs
 
 __all__ = [
     "MODELS",
