@@ -59,7 +59,7 @@ def retry(db: Connection, key: Key | None) -> int:
 
 def keep_local(db: Connection, key: Key) -> None:
     """Never send the row, nor the rows that depend on it."""
-    db.execute(f"DELETE FROM lucky_outbox WHERE {outbox.ONE_ROW}", key)
+    outbox.unqueue(db, key)
     outbox.hold(db, key, Hold("local"))
 
 

@@ -127,7 +127,7 @@ class Merge:
     def _set_aside(self, row: ServerRow, reason: str, fields: list[str]) -> None:
         held = outbox.hold_on(self._db, row.key)
         if not (held and held.why == "local"):
-            self._db.execute(f"DELETE FROM lucky_outbox WHERE {outbox.ONE_ROW}", row.key)
+            outbox.unqueue(self._db, row.key)
             outbox.hold(self._db, row.key, Hold("refused", reason, tuple(fields)))
 
     def _was_dropped(self, row: ServerRow) -> bool:
@@ -234,7 +234,7 @@ class Merge:
                 rows.delete(self._db, TABLES["NodeVersion"], row_id)
 
     def _taken(self, row: ServerRow) -> None:
-        self._db.execute(f"DELETE FROM lucky_outbox WHERE {outbox.ONE_ROW}", row.key)
+        outbox.unqueue(self._db, row.key)
         # System rows have no single writer, so they stay writable wherever they are.
         is_own = row.table.is_system or row.belongs_to(self._user)
         self._acknowledged.append((*row.key, "own" if is_own else "pulled", row.token, row.xid))

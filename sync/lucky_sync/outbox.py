@@ -107,13 +107,17 @@ def hold(db: Connection, key: Key, held: Hold) -> None:
 
 def drop(db: Connection, key: Key) -> None:
     """The row has nothing to send any more."""
-    db.execute(f"DELETE FROM lucky_outbox WHERE {ONE_ROW}", key)
+    unqueue(db, key)
     db.execute(f"DELETE FROM lucky_held WHERE {ONE_ROW}", key)
     release_waiters(db, key)
 
 
 def queue(db: Connection, key: Key) -> None:
     db.execute("INSERT OR IGNORE INTO lucky_outbox (tbl, row_id) VALUES (?, ?)", key)
+
+
+def unqueue(db: Connection, key: Key) -> None:
+    db.execute(f"DELETE FROM lucky_outbox WHERE {ONE_ROW}", key)
 
 
 def release(db: Connection, condition: str, parameters: tuple[Any, ...] = ()) -> int:
