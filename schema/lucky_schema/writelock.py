@@ -10,76 +10,22 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from lucky_schema import forks
 from lucky_schema.errors import StorageError, warn
+from lucky_schema.sidelock import SideLock
 
 T = TypeVar("T")
 
 PATIENCE = 5.0
 """Seconds of waiting before a warning names the writer that is in the way."""
-
-if sys.platform == "win32":
-    import filelock
-
-    class _ProcessLock:
-        def __init__(self, path: Path) -> None:
-            self._lock = filelock.FileLock(path, thread_local=False)
-
-        def acquire(self, blocking: bool) -> bool:
-            with suppress(filelock.Timeout):
-                self._lock.acquire(blocking=blocking, poll_interval=0.002)
-            return self._lock.is_locked
-
-        def release(self) -> None:
-            self._lock.release()
-
-        def holder(self) -> str:
-            return "another process"
-
-        def close(self) -> None:
-            self._lock.release(force=True)
-
-else:
-    import fcntl
-
-    class _ProcessLock:
-        def __init__(self, path: Path) -> None:
-            self._path = path
-            self._descriptor: int | None = None
-            self._signature = b""
-
-        def acquire(self, blocking: bool) -> bool:
-            if self._descriptor is None:
-                self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-                self._signature = b"%-10d" % os.getpid()
-            descriptor = self._descriptor
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
-            except BlockingIOError:
-                return False
-            if os.pread(descriptor, 10, 0) != self._signature:
-                with suppress(OSError):  # a full disk is for the write itself to report
-                    os.pwrite(descriptor, self._signature, 0)
-            return True
-
-        def release(self) -> None:
-            if self._descriptor is not None:
-                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-
-        def holder(self) -> str:
-            return f"process {self._path.read_text().strip() or 'unknown'}"
-
-        def close(self, os_close: Callable[[int], None] = os.close) -> None:
-            descriptor, self._descriptor = self._descriptor, None
-            if descriptor is not None:
-                os_close(descriptor)  # bound early, since `os` may be gone at exit
-
-        __del__ = close  # stores on one file share it, so no one store's close() may end it
+_JUST_NOW = 0.0005
+_BETWEEN_LOOKS = 0.002
+_LOOKS_IN_A_TURN = 6
 
 
 class WriteLock:
@@ -90,7 +36,8 @@ class WriteLock:
         self.mutex = threading.Lock()
         self.owner: tuple[threading.Thread, object] | None = None
         """The thread and task on whose behalf a transaction holds the lock."""
-        self._processes = _ProcessLock(Path(f"{path}-lock")) if path else None
+        self._processes = SideLock(Path(f"{path}-lock")) if path else None
+        self._queue = SideLock(Path(f"{path}-queue"))
         self._holder: object = None
 
     def holding(self, work: Callable[..., T], *arguments: object) -> T:
@@ -122,10 +69,28 @@ class WriteLock:
         try:
             if processes and not processes.acquire(blocking=False):
                 forks.check_usable(Path(self.name))  # the holder may be a parent that waits for us
-                with _watched(self.name, processes.holder):
-                    processes.acquire(blocking=True)
+                if not self._take_between_turns(processes):
+                    with _watched(self.name, processes.holder):
+                        processes.acquire(blocking=True)
         except OSError as error:
             raise StorageError(f"Cannot lock {self.name} for writing: {error}.") from error
+
+    def _take_between_turns(self, processes: SideLock) -> bool:
+        """A change of hands costs more than a write, since the newcomer's caches are cold. So
+        writers that have only just let go line up, and the first looks for a gap for one turn
+        before it insists. A writer that was doing something else never waits here."""
+        if time.monotonic() - processes.released_at > _JUST_NOW:
+            return False
+        try:
+            with _watched(self.name, self._queue.holder):
+                self._queue.acquire(blocking=True)
+            for _ in range(_LOOKS_IN_A_TURN):
+                time.sleep(_BETWEEN_LOOKS)
+                if processes.acquire(blocking=False):
+                    return True
+            return False
+        finally:
+            self._queue.release()
 
     def is_held_by(self, ticket: object) -> bool:
         return self._holder is ticket
@@ -145,6 +110,7 @@ class WriteLock:
         self._holder = self.owner = None
         if self._processes:
             self._processes.close()
+            self._queue.close()
 
     def _thread_in_the_way(self) -> str:
         if owner := self.owner:

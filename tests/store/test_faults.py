@@ -317,6 +317,25 @@ def test_a_stuck_process_is_named_and_its_death_frees_the_file(on_file, impatien
     assert said(on_file) == ["waited"]
 
 
+@pytest.mark.parametrize(("just_now", "in_the_way"), [(3600, "queued"), (0, "writing")])
+def test_only_a_writer_that_has_just_had_the_lock_lines_up_for_a_turn(
+    on_file, impatient, monkeypatch, just_now, in_the_way
+):
+    monkeypatch.setattr(writelock, "_JUST_NOW", just_now)
+    with (
+        ThreadPoolExecutor() as pool,
+        open("lab.db-lock", "w") as lock,
+        open("lab.db-queue", "w") as queue,
+    ):
+        for file, name in ((lock, "writing"), (queue, "queued")):
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(name, file=file, flush=True)
+        with pytest.warns(LuckyWarning, match=f"held by process {in_the_way}") as caught:  # noqa: PT031
+            pool.submit(say, on_file, "waited")
+            wait_until(lambda: len(caught), "the warning")
+    assert said(on_file) == ["waited"]
+
+
 def test_a_stuck_thread_is_named(on_file, impatient):
     with ThreadPoolExecutor() as pool, on_file.transaction():  # noqa: SIM117
         with pytest.warns(LuckyWarning, match="thread 'MainThread'") as caught:  # noqa: PT031
