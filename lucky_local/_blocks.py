@@ -16,8 +16,9 @@ from lucky_local._face import D
 from lucky_local._leaving import after_last_writes
 from lucky_local._ops import Write, blocks, job_for, messages
 from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Database, Job
+from lucky_schema.database import Database
 from lucky_schema.errors import InvalidInput
+from lucky_schema.jobs import Job
 from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation, WorkflowVersion
 
 B = TypeVar("B", bound="_Block[Any]")

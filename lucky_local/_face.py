@@ -8,7 +8,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from lucky_local._ops import Write, job_for
 from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Database, Job
+from lucky_schema.database import Database
+from lucky_schema.jobs import Job
 
 D = TypeVar("D", bound=Database | AsyncDatabase)
 P = ParamSpec("P")

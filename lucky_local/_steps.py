@@ -12,7 +12,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lucky_local._face import Method, without_first_parameter
 from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Database, Job
+from lucky_schema.database import Database
+from lucky_schema.jobs import Job
 
 P = ParamSpec("P")
 T = TypeVar("T")

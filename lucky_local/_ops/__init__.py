@@ -6,31 +6,35 @@ A write is a generator with one `db = yield`. What comes before it runs in the c
 and copies the arguments. What comes after it runs inside the write transaction. So no lock is held
 while JSON is encoded, and nothing that the caller does later can change what is stored.
 
+A write whose only change is one `rows.create` or `rows.update`, and which cannot fail after it, may
+say `db = yield ONE_ROW`. It then needs no savepoint to share a commit with other tasks' writes.
+
 Writes pass `locals()` as their first statement, since their keywords are the column names.
 """
 
 from collections.abc import Generator
 from functools import partial
 from sqlite3 import Connection
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
-from lucky_schema.database import Job
+from lucky_schema.jobs import Indivisible, Job
 
 T = TypeVar("T")
-Write = Generator[None, Connection, T]
+Write = Generator[Any, Connection, T]
+ONE_ROW = Indivisible
 
 
 def job_for(operation: Write[T]) -> Job[T]:
     """Run the first half of a write now, and return the second."""
-    next(operation)
-    return partial(_finish, operation)
+    return (next(operation) or partial)(_finish, operation)
 
 
 def _finish(operation: Write[T], db: Connection) -> T:
     try:
         operation.send(db)
     except StopIteration as end:
-        return cast(T, end.value)
+        result: T = end.value
+        return result
     raise AssertionError("A write yields once.")
 
 

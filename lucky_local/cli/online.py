@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lucky_local.cli import output
 from lucky_local.cli.options import open_store
 from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Job
+from lucky_schema.jobs import Job
 from lucky_sync.reports import PullReport, RowProblem, SyncReport
 
 if TYPE_CHECKING:

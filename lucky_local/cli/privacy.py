@@ -8,7 +8,7 @@ from lucky_local.cli import output
 from lucky_local.cli.options import Db, Json, hand_down, open_store
 from lucky_schema import rows
 from lucky_schema.catalog import TABLES
-from lucky_schema.database import Job
+from lucky_schema.jobs import Job
 from lucky_sync import outbox, privacy
 
 app = typer.Typer()

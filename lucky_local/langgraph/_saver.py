@@ -26,8 +26,8 @@ from lucky_local._ops.checkpoints.loading import Loaded, Place
 from lucky_local._store import Store
 from lucky_local.langgraph import _translate
 from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Job, T
 from lucky_schema.errors import InvalidInput
+from lucky_schema.jobs import Job, T
 from lucky_schema.kinds import Choice, refuse
 
 _STRATEGIES = {"keep_latest": pruning.keep_latest, "delete": pruning.keep_none}

@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from lucky_schema.database import Database, Job, Outcome, T
+from lucky_schema.database import Database, Outcome
 from lucky_schema.errors import StorageError
+from lucky_schema.jobs import Job, T
 from lucky_schema.transaction import Transaction
 from lucky_schema.worker import Worker
 

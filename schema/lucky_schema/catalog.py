@@ -129,9 +129,6 @@ class Table(Generic[R]):
         """A row object from checked values, without the slow constructor."""
         row = object.__new__(self.model)
         _set(row, "__dict__", self._blank | values)
-        _set(row, "__pydantic_fields_set__", set(values))
-        _set(row, "__pydantic_extra__", None)
-        _set(row, "__pydantic_private__", None)
         return row
 
     def load(self, stored: Iterable[Stored]) -> R:
@@ -140,7 +137,9 @@ class Table(Generic[R]):
         for attribute, decode in self._decoders:
             if (value := values[attribute]) is not None:
                 values[attribute] = decode(value)
-        return self.build(values)
+        row = object.__new__(self.model)
+        _set(row, "__dict__", values)
+        return row
 
     def record(self, stored: Sequence[Stored]) -> Record:
         return dict(zip(self.columns, stored, strict=False))

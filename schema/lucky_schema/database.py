@@ -4,24 +4,20 @@ import asyncio
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from lucky_schema import forks, migrate, wal
-from lucky_schema.errors import (
-    Conflict,
-    InvalidInput,
-    NotFound,
-    PersistenceError,
-    StorageError,
-)
+from lucky_schema.driver_errors import translate
+from lucky_schema.errors import InvalidInput, NotFound, StorageError
+from lucky_schema.jobs import Indivisible, Job, T, all_or_nothing
+from lucky_schema.readers import Readers
 from lucky_schema.writelock import lock_for
 
-T = TypeVar("T")
-Job = Callable[[Connection], T]
 Durability = Literal["full", "process"]
 Caller = tuple[threading.Thread, object]
 Outcome = tuple[Any, BaseException | None]
@@ -65,16 +61,14 @@ class Database:
         self.log = wal.Log(self.path)
         self._durability = durability
         self._writer: Connection | None = None
-        self._idle_readers: list[Connection] = []
-        self._busy_readers: set[Connection] = set()
-        self._readers_changed = threading.Condition()
+        self._readers = Readers()
         forks.track(self)
         try:
             self._prepare(create)
         except BaseException as error:
             self.close()
             if isinstance(error, sqlite3.Error | OSError):
-                raise self.translate(error) from error
+                raise translate(error, self.name) from error
             raise
 
     def _prepare(self, create: bool) -> None:
@@ -98,28 +92,31 @@ class Database:
 
     def write_each(self, jobs: Sequence[Job[Any]]) -> list[Outcome]:
         """Run jobs in one commit. Each fails alone, and an error that is raised is that of all."""
+        return self.exclusively(partial(self._run_each, jobs), "BEGIN IMMEDIATE")
 
-        def run_all(db: Connection) -> list[Outcome]:
-            if len(jobs) == 1:  # no savepoint: if it fails, so may the commit
-                return [(jobs[0](db), None)]
-            outcomes: list[Outcome] = []
-            for job in jobs:
-                try:
-                    outcomes.append((self.write_joined(job), None))
-                except Exception as error:
-                    if not db.in_transaction:
-                        raise
-                    outcomes.append((None, error))
-            return outcomes
-
-        return self.exclusively(run_all, "BEGIN IMMEDIATE")
+    def _run_each(self, jobs: Sequence[Job[Any]], db: Connection) -> list[Outcome]:
+        if len(jobs) == 1:  # no savepoint: if it fails, so may the commit
+            return [(jobs[0](db), None)]
+        outcomes: list[Outcome] = []
+        for job in jobs:
+            if not db.in_transaction:
+                raise self.undone()
+            try:
+                result = job(db) if type(job) is Indivisible else all_or_nothing(db, job)
+                outcomes.append((result, None))
+            except Exception as error:
+                if not db.in_transaction:
+                    raise
+                is_drivers = isinstance(error, sqlite3.Error)
+                outcomes.append((None, translate(error, self.name) if is_drivers else error))
+        return outcomes
 
     def exclusively(self, job: Job[T], begin: str | None = None) -> T:
         """Run `job` on the writing connection under the lock; in a transaction if `begin`."""
         try:
             result: T = self.lock.holding(self._run, job, begin)
         except sqlite3.Error as error:
-            raise self.translate(error) from error
+            raise translate(error, self.name) from error
         return result
 
     def _run(self, job: Job[T], begin: str | None) -> T:
@@ -138,21 +135,10 @@ class Database:
 
     def write_joined(self, job: Job[T]) -> T:
         """Run `job` inside the open transaction, undoing only its own part if it fails."""
-        db = self.in_transaction()
         try:
-            db.execute("SAVEPOINT job")
-            try:
-                result = job(db)
-            except BaseException:
-                if db.in_transaction:
-                    db.execute("ROLLBACK TO job")
-                raise
-            finally:
-                if db.in_transaction:
-                    db.execute("RELEASE job")
+            return all_or_nothing(self.in_transaction(), job)
         except sqlite3.Error as error:
-            raise self.translate(error) from error
-        return result
+            raise translate(error, self.name) from error
 
     def read(self, job: Job[T]) -> T:
         """Run `job` on one snapshot. On a file it neither waits for a writer nor delays one."""
@@ -166,11 +152,11 @@ class Database:
         if self.path is None:
             return self.exclusively(job, "BEGIN")
         try:
-            with self._reader() as db:
+            with self._readers.lend(self._connect) as db:
                 db.execute("BEGIN")
                 return job(db)
         except sqlite3.Error as error:
-            raise self.translate(error) from error
+            raise translate(error, self.name) from error
 
     def is_callers_transaction(self) -> bool:
         owner = self.transaction_owner
@@ -237,85 +223,35 @@ class Database:
             cached_statements=512,
         )
 
-    @contextmanager
-    def _reader(self) -> Iterator[Connection]:
-        with self._readers_changed:
-            if self._idle_readers:
-                db = self._idle_readers.pop()
-            else:
-                db = self._connect()
-                db.execute("PRAGMA query_only = ON")
-            self._busy_readers.add(db)
-        try:
-            yield db
-        finally:
-            with self._readers_changed:
-                if db in self._busy_readers:
-                    db.rollback()
-                    self._busy_readers.remove(db)
-                    self._idle_readers.append(db)
-                    if self.closed:
-                        self._close_idle_readers()
-                    self._readers_changed.notify_all()
-
-    def translate(self, error: sqlite3.Error | OSError) -> PersistenceError:
-        """Our error for one of the driver's."""
-        code = getattr(error, "sqlite_errorname", "")
-        if code in ("SQLITE_CONSTRAINT_TRIGGER", "SQLITE_CONSTRAINT_PRIMARYKEY"):
-            return Conflict(str(error))
-        if code == "SQLITE_CONSTRAINT_UNIQUE":
-            return Conflict(f"Another row has these values. {error}.")
-        if code == "SQLITE_CONSTRAINT_FOREIGNKEY":
-            return NotFound("The write would leave a row that refers to one that does not exist.")
-        if code.startswith("SQLITE_CONSTRAINT"):
-            return InvalidInput(f"{error}.")
-        advice = ""
-        if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
-            advice = " The disk may be full. Nothing of this write was kept; try again with room."
-        elif code.startswith("SQLITE_BUSY"):
-            advice = " Another program, such as the sqlite3 shell, has a transaction open."
-        elif code.startswith("SQLITE_CORRUPT"):
-            advice = " Run `lucky doctor`."
-        return StorageError(f"Cannot use {self.name}: {error}.{advice}")
-
     def close(self) -> None:
         """Wait for a write under way, and undo a transaction that the caller left open."""
         self.closed = True
         owner = self.lock.owner
-        if self._writer and not (owner and owner[0] is threading.current_thread()):
-            with self.lock.mutex, self._readers_changed:
-                self._disconnect()
-        else:  # a store that only read waits for nobody
-            with self._readers_changed:
-                self._disconnect()
+        must_wait = self._writer and not (owner and owner[0] is threading.current_thread())
+        with self.lock.mutex if must_wait else nullcontext():
+            self._readers.close()
+            self._close_writer()
 
-    def _disconnect(self) -> None:
-        self._close_idle_readers()
-        if self._writer:
-            self._writer.close()
-            self._writer = None
-
-    def _close_idle_readers(self) -> None:
-        while self._idle_readers:
-            self._idle_readers.pop().close()
+    def _close_writer(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.close()
 
     def before_fork(self, writer_is_idle: bool) -> None:
-        self._readers_changed.acquire()
-        idle = self._readers_changed.wait_for(lambda: not self._busy_readers, forks.PATIENCE)
-        if self.path and idle and writer_is_idle:
-            self._disconnect()
+        if self._readers.pause(forks.PATIENCE) and self.path and writer_is_idle:
+            self._readers.close_idle()
+            self._close_writer()
 
     def after_fork_in_parent(self) -> None:
-        self._readers_changed.release()
+        self._readers.resume()
 
     def after_fork_in_child(self) -> list[Connection]:
         """Start afresh, and give up whatever connections to a file crossed the fork."""
-        self._readers_changed = threading.Condition()
+        inherited = self._readers.give_up()
         self.transaction_owner = None
         self.open_transactions.clear()
         self.lock.reset()
-        if self.path is None:
-            return []
-        inherited = [*self._idle_readers, *self._busy_readers, *filter(None, [self._writer])]
-        self._writer, self._idle_readers, self._busy_readers = None, [], set()
+        if self.path and self._writer:
+            inherited.append(self._writer)
+            self._writer = None
         return inherited

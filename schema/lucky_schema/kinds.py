@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NoReturn
 from uuid import UUID
 
 import uuid_utils
+from pydantic_core import SchemaSerializer, core_schema
 
 from lucky_schema import jsonvalue
 from lucky_schema.errors import InvalidInput
@@ -20,6 +21,7 @@ Stored = str | int | float | bytes | None
 Timestamp = datetime | str
 """An aware datetime, or ISO-8601 text with an offset."""
 
+_to_json = SchemaSerializer(core_schema.datetime_schema()).to_json
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -34,7 +36,8 @@ def now() -> datetime:
 
 def stamp(moment: datetime) -> str:
     """The stored, sortable form of a UTC time: 2026-01-31T09:30:00.000000Z."""
-    return f"{moment.date().isoformat()}T{moment.time().isoformat('microseconds')}Z"
+    text = _to_json(moment).decode()  # several times quicker than isoformat()
+    return text[1:-1] if len(text) == 29 else f"{text[1:20]}.{moment.microsecond:06}Z"
 
 
 class Kind:

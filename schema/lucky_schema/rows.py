@@ -3,12 +3,13 @@
 import hashlib
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from sqlite3 import Connection
 from typing import Any
 
 from lucky_schema.catalog import TABLES, Draft, R, Record, Table, check_size
 from lucky_schema.errors import Conflict, NotFound
+from lucky_schema.jobs import all_or_nothing
 from lucky_schema.kinds import Stored, now, stamp
 
 _NOUNS = {
@@ -34,6 +35,8 @@ _NOUNS = {
 # gives them, which is rare, and not by each update that replaces them.
 _STARTING_VALUES: Record = {"status": "running", "usd_cost": 0.0}
 _ENDING = {"status", "end_time", "updated_at", "usd_cost"}
+_REMEMBER = "INSERT OR IGNORE INTO lucky_first_values VALUES (?, ?, ?, ?)"
+_Note = tuple[str, Stored, str, bytes | None]
 
 
 def describe(table: Table[Any], row_id: object) -> str:
@@ -95,19 +98,26 @@ def overwrite(db: Connection, table: Table[Any], row_id: Stored, changes: Record
 
 
 def create(db: Connection, table: Table[R], draft: Draft) -> R:
-    """Insert a row. Creating it again alike returns it; creating it differently is a conflict."""
+    """Insert a row. Creating it again alike returns it; creating it differently is a conflict.
+
+    If it raises, it has changed nothing.
+    """
+    record, notes = draft.stored, []
+    for name in _STARTING_VALUES:
+        if name in draft.given and record[name] == _STARTING_VALUES[name]:
+            notes.append(_note(table, record, name))
     try:
-        insert(db, table, draft.stored)
+        if notes:
+            _with_notes(db, notes, partial(insert, db, table, record))
+        else:
+            insert(db, table, record)
     except sqlite3.IntegrityError:
         # Finding the cause afterwards keeps every lookup off the path that succeeds.
-        stored = fetch(db, table, draft.stored[table.key])
+        stored = fetch(db, table, record[table.key])
         if stored is None:
-            require_parents(db, table, draft.stored)
+            require_parents(db, table, record)
             raise
         return recreate(db, table, draft, stored)
-    for name in _STARTING_VALUES:
-        if name in draft.given and draft.stored[name] == _STARTING_VALUES[name]:
-            _remember(db, table, draft.stored, name)
     return table.build(draft.values)
 
 
@@ -155,33 +165,49 @@ def update(
     draft: Draft,
     rule: Callable[[Record, Record], None] | None = None,
 ) -> R:
-    """Apply what `draft` changes. `rule(stored, changes)` may refuse, or add to the changes."""
+    """Apply what `draft` changes. `rule(stored, changes)` may refuse, or add to the changes.
+
+    If it raises, it has changed nothing.
+    """
     stored = require(db, table, row_id)
-    changes = changed(table, stored, draft.stored)
-    if changes:
-        if rule:
-            rule(stored, changes)
-        remember_first_values(db, table, stored, changes)
-        apply(db, table, stored, changes)
-    return table.load(stored.values())
+    if not (changes := changed(table, stored, draft.stored)):
+        return table.load(stored.values())
+    if rule:
+        rule(stored, changes)
+    notes = _replaced(table, stored, changes)
+    _take(stored, changes)
+    row = table.load(stored.values())
+    if notes:
+        _with_notes(db, notes, partial(_write, db, table, stored, changes))
+    else:
+        _write(db, table, stored, changes)
+    return row
 
 
 def changed(table: Table[Any], stored: Record, wanted: Mapping[str, Stored]) -> Record:
-    columns = table.columns
-    return {
-        name: value
-        for name, value in wanted.items()
-        if not columns[name].kind.same(value, stored[name])
-    }
+    changes = {}
+    for name, new in wanted.items():
+        old = stored[name]
+        if old != new and (old is None or not table.columns[name].kind.same(old, new)):
+            changes[name] = new
+    return changes
 
 
 def apply(db: Connection, table: Table[Any], stored: Record, changes: Record) -> None:
     """Write `changes` to the file and into `stored`."""
+    _take(stored, changes)
+    _write(db, table, stored, changes)
+
+
+def _take(stored: Record, changes: Record) -> None:
     if "updated_at" in stored and "updated_at" not in changes:
         changes["updated_at"] = stamp(now())
     stored.update(changes)
-    if not changes.keys() <= _ENDING:  # a row that is full can still be ended
+    if not _ENDING.issuperset(changes):  # a row that is full can still be ended
         check_size(stored)
+
+
+def _write(db: Connection, table: Table[Any], stored: Record, changes: Record) -> None:
     try:
         overwrite(db, table, stored[table.key], changes)
     except sqlite3.IntegrityError:
@@ -193,17 +219,27 @@ def remember_first_values(
     db: Connection, table: Table[Any], stored: Record, names: Iterable[str]
 ) -> None:
     """Note given values that an update replaces, so that a replayed creation still matches."""
+    db.executemany(_REMEMBER, _replaced(table, stored, names))
+
+
+def _replaced(table: Table[Any], stored: Record, names: Iterable[str]) -> list[_Note]:
+    notes = []
     for name in names:
-        value = stored[name]
-        if value is not None and value != _STARTING_VALUES.get(name):
-            _remember(db, table, stored, name)
+        if (value := stored[name]) is not None and value != _STARTING_VALUES.get(name):
+            notes.append(_note(table, stored, name))
+    return notes
 
 
-def _remember(db: Connection, table: Table[Any], stored: Record, name: str) -> None:
-    db.execute(
-        "INSERT OR IGNORE INTO lucky_first_values VALUES (?, ?, ?, ?)",
-        (table.name, stored[table.key], name, _digest(table, name, stored[name])),
-    )
+def _note(table: Table[Any], record: Record, name: str) -> _Note:
+    return table.name, record[table.key], name, _digest(table, name, record[name])
+
+
+def _with_notes(db: Connection, notes: list[_Note], write: Callable[[], None]) -> None:
+    def both(db: Connection) -> None:
+        write()
+        db.executemany(_REMEMBER, notes)
+
+    all_or_nothing(db, both)
 
 
 def forget_first_values(

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from lucky_schema.database import Database, Job, caller
+from lucky_schema.database import Database, caller
+from lucky_schema.driver_errors import translate
+from lucky_schema.jobs import Job
 
 
 class Transaction:
@@ -47,7 +49,7 @@ class Transaction:
                 self.is_open = True  # Ctrl-C may have come just after BEGIN
             self.rollback()
             if isinstance(error, sqlite3.Error | OSError):
-                raise database.translate(error) from error
+                raise translate(error, database.name) from error
             raise
 
     def abandon(self) -> None:
@@ -71,7 +73,7 @@ class Transaction:
                 db.execute("COMMIT")
                 database.log.after_commit(db)
         except sqlite3.Error as error:
-            raise database.translate(error) from error
+            raise translate(error, database.name) from error
         self._let_go(committed=True)
 
     def rollback(self) -> None:

@@ -4,6 +4,7 @@ import copy
 import pickle
 from contextlib import suppress
 
+import pydantic
 import pytest
 from sqlalchemy import text, update
 from sqlmodel import Field, SQLModel, col, func, select
@@ -157,6 +158,26 @@ def test_metadata_is_the_keyword_and_the_json_name():
     assert node.metadata_ == node.model_dump()["metadata"] == {"a": 1}
     node.metadata = {"a": 2}
     assert node.metadata_ == {"a": 2}
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        repr,
+        dict,
+        copy.copy,
+        lambda row: row.model_copy(update={"role": "tool"}).model_dump(),
+        lambda row: row.model_dump_json(exclude_unset=True),
+        lambda row: (row.model_fields_set, row.model_extra),
+        lambda row: pydantic.TypeAdapter(list[type(row)]).dump_python([row]),
+        lambda row: (setattr(row, "role", "tool"), row.role),
+    ],
+)
+def test_pydantic_takes_a_stored_row_as_it_does_a_constructed_one(on_file, use):
+    saved = say(on_file)
+    [loaded] = on_file.messages.history("wfi_1")
+    constructed = type(saved)(**{name: getattr(saved, name) for name in type(saved).model_fields})
+    assert use(saved) == use(loaded) == use(constructed)
 
 
 def test_rows_can_be_pickled_copied_and_dumped(on_file):

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import lucky_local
-from lucky_local import NotFound, StorageError
+from lucky_local import Conflict, InvalidInput, NotFound, StorageError
 from lucky_schema import asyncdb
 from tests.samples import add_invocation
 from tests.store.support import contents, said, say, shell, unchanged
@@ -178,6 +178,52 @@ async def test_tasks_share_a_commit_and_each_fails_alone(astore, on_file):
     assert statements.count("COMMIT") == 1
     assert said(on_file) == ["first", 1, 2]
     assert len(contents(on_file)["Workflow"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "change", "error"),
+    [
+        ("", {"evaluator_id": "absent"}, NotFound),
+        ("", {"extras": "x" * (16 * 2**20 - 100), "feedback": "y" * 1000}, InvalidInput),
+        ("""UPDATE "WorkflowInvocation" SET end_time = '2026-19-39'""", {}, ValueError),
+        (
+            """CREATE TRIGGER no BEFORE INSERT ON lucky_first_values
+            BEGIN SELECT raise(abort, 'no'); END""",
+            {},
+            Conflict,
+        ),
+    ],
+    ids=["missing parent", "too large", "unreadable row", "second statement"],
+)
+async def test_an_update_that_fails_in_a_shared_commit_leaves_no_trace(
+    astore, on_file, sabotage, change, error
+):
+    def traces():
+        return [
+            shell('SELECT * FROM "WorkflowInvocation"'),
+            shell("SELECT * FROM lucky_first_values"),
+            shell("SELECT * FROM lucky_outbox WHERE tbl <> 'Message'"),
+        ]
+
+    await astore.update_workflow_invocation("wfi_1", fitness=1)
+    shell(sabotage)
+    before = traces()
+    failing = astore.update_workflow_invocation("wfi_1", fitness=2, **change)
+    results = await asyncio.gather(say(astore, 1), failing, say(astore, 2), return_exceptions=True)
+    assert isinstance(results[1], error)
+    assert traces() == before
+    assert said(on_file) == [1, 2]
+
+
+async def test_a_creation_that_fails_in_a_shared_commit_leaves_no_trace(astore, on_file):
+    shell("CREATE TRIGGER no BEFORE INSERT ON lucky_first_values BEGIN SELECT json('{'); END")
+    failing = astore.nodes.create_node_invocation_start(
+        wf_invocation_id="wfi_1", node_id="n", status="running"
+    )
+    results = await asyncio.gather(failing, say(astore), return_exceptions=True)
+    assert isinstance(results[0], StorageError)
+    assert on_file.nodes.list_invocations("wfi_1") == []
+    assert len(said(on_file)) == 1
 
 
 async def test_an_awaited_write_is_already_committed(astore):

@@ -15,6 +15,7 @@ from lucky_schema.users import current_user
 
 REGISTRY = registry()
 _SQL_TYPES = {"TEXT": sa.Text, "INTEGER": sa.Integer, "REAL": sa.Float, "BLOB": sa.LargeBinary}
+_PYDANTIC_STATE = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
 
 class Trait(Flag):
@@ -95,7 +96,11 @@ class Row(SQLModel, registry=REGISTRY):
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
         def __getattr__(self, name):
-            """Rows from the store get SQLAlchemy's costly state only when it is asked for."""
+            """Rows from the store get pydantic's and SQLAlchemy's state when it is asked for."""
+            if name in _PYDANTIC_STATE:
+                given = set(type(self).model_fields) if name == _PYDANTIC_STATE[0] else None
+                object.__setattr__(self, name, given)
+                return given
             if name != "_sa_instance_state":
                 raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
             sa.inspect(type(self)).class_manager.setup_instance(self)

@@ -1,0 +1,29 @@
+"""A function of the connection, and making one all-or-nothing inside a transaction."""
+
+from collections.abc import Callable
+from functools import partial
+from sqlite3 import Connection
+from typing import TypeVar
+
+T = TypeVar("T")
+Job = Callable[[Connection], T]
+
+
+class Indivisible(partial[T]):
+    """A job that leaves nothing behind when it raises, and so needs no savepoint of its own."""
+
+    __slots__ = ()
+
+
+def all_or_nothing(db: Connection, job: Job[T]) -> T:
+    """Run `job` inside the open transaction, undoing only its own part if it fails."""
+    db.execute("SAVEPOINT job")
+    try:
+        return job(db)
+    except BaseException:
+        if db.in_transaction:
+            db.execute("ROLLBACK TO job")
+        raise
+    finally:
+        if db.in_transaction:
+            db.execute("RELEASE job")
