@@ -23,24 +23,34 @@ TableName = Annotated[
 
 
 @group.callback(invoke_without_command=True)
-def list_conflicts(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
+def list_conflicts(
+    context: typer.Context,
+    kept_local: Annotated[
+        bool, typer.Option("--kept-local", help="List those settled with keep-local instead.")
+    ] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
     """List the rows that were set aside, or settle one."""
     if hand_down(context, db=db, as_json=as_json):
         return
     from lucky_sync import conflicts
 
     with open_store(db) as store:
-        found = store._database.read(conflicts.list_set_aside)
+        found = store._database.read(
+            conflicts.list_kept_local if kept_local else conflicts.list_set_aside
+        )
     if as_json:
         output.as_json(found)
     elif not found:
-        output.say("No rows are set aside.")
+        output.say("No conflicts were kept local." if kept_local else "No rows are set aside.")
     else:
         output.table(
             ("TABLE", "ID", "WAITING", "FIELDS", "REASON"),
             [(c.table, c.id, c.waiting, ", ".join(c.fields) or None, c.reason) for c in found],
         )
-        output.say("\nSettle one with `lucky conflicts retry|keep-local|keep-mine|keep-theirs ID`.")
+        ways = "retry" if kept_local else "retry|keep-local|keep-mine|keep-theirs"
+        output.say(f"\n{'Send' if kept_local else 'Settle'} one with `lucky conflicts {ways} ID`.")
 
 
 @group.command()

@@ -7,11 +7,12 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any
 
 from lucky_schema import rows
+from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.catalog import TABLES, Table
 from lucky_schema.errors import Conflict, InvalidInput, NotFound
 from lucky_schema.kinds import TEXT, Stored
 from lucky_schema.query import page_bounds
-from lucky_sync import merge, outbox, wire
+from lucky_sync import merge, outbox, state, wire
 from lucky_sync.likeness import Likeness
 from lucky_sync.outbox import Hold, Key
 from lucky_sync.reports import PullReport, SetAside
@@ -20,13 +21,23 @@ if TYPE_CHECKING:
     from lucky_sync.link import Link
 
 _NODES = TABLES["NodeVersion"]
+_CLAIM = "keeping_mine"
 
 
 def list_set_aside(db: Connection, limit: int | None = None, offset: int = 0) -> list[SetAside]:
+    return _held(db, "refused", limit, offset)
+
+
+def list_kept_local(db: Connection) -> list[SetAside]:
+    """The rows that were settled with `keep_local`."""
+    return _held(db, "local", None, 0)
+
+
+def _held(db: Connection, why: str, limit: int | None, offset: int) -> list[SetAside]:
     waiting = outbox.waiters(db)
     found = db.execute(
-        """SELECT tbl, row_id, reason, fields FROM lucky_held
-        WHERE why = 'refused' ORDER BY tbl, row_id LIMIT ? OFFSET ?""",
+        f"""SELECT tbl, row_id, reason, fields FROM lucky_held
+        WHERE why = '{why}' ORDER BY tbl, row_id LIMIT ? OFFSET ?""",
         page_bounds(limit, offset),
     )
     return [
@@ -60,26 +71,40 @@ def retry(db: Connection, key: Key | None) -> int:
 def keep_local(db: Connection, key: Key) -> None:
     """Never send the row, nor the rows that depend on it."""
     outbox.unqueue(db, key)
-    outbox.hold(db, key, Hold("local"))
+    outbox.hold(db, key, (outbox.hold_on(db, key) or Hold("local"))._replace(why="local"))
 
 
 @asynccontextmanager
 async def keeping_mine(link: "Link", key: Key) -> AsyncIterator[None]:
     """A push in this block replaces the server's copy, if the server's rules allow that."""
     row = await _own_copy_on_server(link, key)
-    before = await link.database.read(lambda db: outbox.entry(db, key))
 
-    def undo_unless_replaced(db: Connection) -> None:
-        """Or a pull would take the two copies for one row, and mix their children."""
-        if outbox.is_unsent(db, key) and outbox.entry(db, key).revision == row.revision:
-            sql = f"UPDATE lucky_ledger SET relation = ?, revision = ? WHERE {outbox.ONE_ROW}"
-            db.execute(sql, (before.relation, before.revision, *key))
+    def claim(db: Connection) -> None:
+        before = outbox.entry(db, key)
+        state.put(db, _CLAIM, [*key, row.revision, before.relation, before.revision])
+        outbox.expect(db, key, row.revision)
 
-    await link.database.write(lambda db: outbox.expect(db, key, row.revision))
+    await link.database.write(claim)
     try:
         yield
     finally:
-        await link.database.write(undo_unless_replaced)
+        await end_claim(link.database)
+
+
+async def end_claim(database: AsyncDatabase) -> None:
+    """Undo a `keeping_mine` that did not replace the server's copy, also one that was killed.
+    Or a pull would take the two copies for one row, and mix their children. Have the turn."""
+
+    def end(db: Connection) -> None:
+        table, row_id, claimed, *before = state.get(db, _CLAIM)
+        key = (table, row_id)
+        if outbox.is_unsent(db, key) and outbox.entry(db, key).revision == claimed:
+            sql = f"UPDATE lucky_ledger SET relation = ?, revision = ? WHERE {outbox.ONE_ROW}"
+            db.execute(sql, (*before, *key))
+        state.put(db, _CLAIM, None)
+
+    if await database.read(lambda db: state.get(db, _CLAIM)):
+        await database.write(end)
 
 
 async def keep_theirs(link: "Link", key: Key) -> None:

@@ -1,6 +1,10 @@
 """Seeing and settling rows that were set aside."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -70,6 +74,17 @@ def test_retry_sends_the_row_and_its_waiters_once_the_cause_is_gone(lucky, mine,
     server.sql('truncate "WorkflowInvocation" cascade')
     assert "Sent 3 rows" in lucky("conflicts", "retry", env=mine.env).stdout
     assert server.sql('select workflow_input from "WorkflowInvocation"') == [("b",)]
+
+
+def test_rows_kept_local_can_be_listed_with_what_set_them_aside(lucky, mine, clash):
+    set_aside = json.loads(lucky("conflicts", "--json", env=mine.env).stdout)
+    assert "No conflicts" in lucky("conflicts", "--kept-local", env=mine.env).stdout
+    lucky("conflicts", "keep-local", "wfi_1", env=mine.env)
+    assert json.loads(lucky("conflicts", "--json", env=mine.env).stdout) == []
+    assert (
+        json.loads(lucky("conflicts", "--kept-local", "--json", env=mine.env).stdout) == set_aside
+    )
+    assert "conflicts retry ID" in lucky("conflicts", "--kept-local", env=mine.env).stdout
 
 
 def test_a_row_kept_local_stays_so_when_it_changes(lucky, mine, server, clash):
@@ -149,6 +164,23 @@ def test_two_recordings_under_one_id_are_not_mixed(lucky, server, second, record
     said = lucky("conflicts", "keep-theirs", "wfi_1", code=1, env=second.env).stderr
     assert "lucky delete" in said
     assert (in_file(second.path), on_server(server)) == before
+
+
+def test_a_keep_mine_that_is_killed_leaves_the_clash_as_it_was(second, server, recorded_twice):
+    before = in_file(second.path)
+    program = """if True:
+        import os, signal
+        from lucky_local.cli import main
+        from lucky_sync import receipt
+
+        receipt.settle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        main()
+    """
+    command = [sys.executable, "-c", program, "conflicts", "keep-mine", "wfi_1"]
+    assert subprocess.run(command, env=os.environ | second.env).returncode == -signal.SIGKILL
+    assert second.pull().skipped
+    assert in_file(second.path) == before
+    assert second.sync().set_aside == 1
 
 
 def test_a_refused_keep_mine_leaves_the_clash_as_it_was(lucky, second, recorded_twice):
