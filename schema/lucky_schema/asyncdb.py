@@ -8,15 +8,13 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
+from lucky_schema import children
 from lucky_schema.database import Database, Outcome
-from lucky_schema.errors import StorageError
 from lucky_schema.jobs import Job, T
 from lucky_schema.transaction import Transaction
 from lucky_schema.worker import Worker
 
 MOST_SHARING_A_COMMIT = 512
-CHILD_PATIENCE = 10.0
-"""Seconds that a task started inside a transaction waits for that transaction to end."""
 
 _Waiting = tuple[Job[Any], "asyncio.Future[Any]"]
 
@@ -206,12 +204,8 @@ class AsyncTransaction:
         if self._ended.is_set():
             return
         with suppress(TimeoutError):
-            async with asyncio.timeout(CHILD_PATIENCE):
+            async with asyncio.timeout(children.PATIENCE):
                 await self._ended.wait()
         self._starves_children |= not self._ended.is_set()
         if self._starves_children:
-            raise StorageError(
-                "This call waits for a transaction that seems to be waiting for it. A "
-                "transaction belongs to the task and store that opened it: await each call "
-                "directly, not through gather(), create_task() or wait_for()."
-            )
+            raise children.starved()

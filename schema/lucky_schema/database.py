@@ -169,6 +169,8 @@ class Database:
         owner = self.lock.owner
         if owner and owner[0] is threading.current_thread():
             raise self._endless_wait()
+        if owner and (parent := self.lock.parent):
+            parent.outlast()
         return False
 
     def refuse_to_wait_for_own_task(self) -> None:

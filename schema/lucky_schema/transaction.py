@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from lucky_schema.children import Parent
 from lucky_schema.database import Database, caller
 from lucky_schema.driver_errors import translate
 from lucky_schema.jobs import Job
@@ -24,6 +25,7 @@ class Transaction:
         """Writes to make again if it is undone. Each must do nothing where it still stands."""
         self._database = database
         self._owner = caller()
+        self._parent = Parent()
         self._savepoint = f"part_{id(self)}"
         self._abandoned = False
         self._committed = False
@@ -43,6 +45,7 @@ class Transaction:
                 if self._abandoned:
                     self.rollback()
                 elif not self.nested:
+                    database.lock.parent = self._parent
                     database.lock.owner = database.transaction_owner = self._owner
         except BaseException as error:
             if not self.nested and database.lock.is_held_by(self):
@@ -119,6 +122,7 @@ class Transaction:
             self.is_open = False
             self.disown()
             self._database.lock.release(self)
+            self._parent.ended.set()
 
 
 def new_transaction(database: Database) -> Transaction:

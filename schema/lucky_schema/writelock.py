@@ -16,6 +16,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from lucky_schema import forks
+from lucky_schema.children import Parent
 from lucky_schema.errors import StorageError, warn
 from lucky_schema.sidelock import SideLock
 
@@ -36,6 +37,8 @@ class WriteLock:
         self.mutex = threading.Lock()
         self.owner: tuple[threading.Thread, object] | None = None
         """The thread and task on whose behalf a transaction holds the lock."""
+        self.parent: Parent | None = None
+        """That transaction, for those that were started inside it."""
         self._processes = SideLock(Path(f"{path}-lock")) if path else None
         self._queue = SideLock(Path(f"{path}-queue"))
         self._holder: object = None
@@ -101,13 +104,13 @@ class WriteLock:
                 if self._processes:
                     self._processes.release()
             finally:
-                self._holder = self.owner = None
+                self._holder = self.owner = self.parent = None
                 self.mutex.release()
 
     def reset(self) -> None:
         """In a forked child: drop the parent's descriptor, which shares the parent's lock."""
         self.mutex = threading.Lock()
-        self._holder = self.owner = None
+        self._holder = self.owner = self.parent = None
         if self._processes:
             self._processes.close()
             self._queue.close()

@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 import lucky_local
 from lucky_local import InvalidInput, LuckyWarning, StorageError
 from lucky_local.langgraph import LuckySaver
+from lucky_schema import children
 from tests.checkpoints.graphs import column, put, say, thread, values_at
 
 
@@ -121,6 +122,13 @@ def test_the_user_is_the_owner_then_the_current_user_then_null(saver, file_store
         for name in ("owned", "unowned", "lost")
     }
     assert users == {"owned": {"owner"}, "unowned": {"current"}, "lost": {None}}
+
+
+def test_a_graph_inside_a_transaction_fails_and_does_not_hang(saver, file_store, monkeypatch):
+    monkeypatch.setattr(children, "PATIENCE", 0.05)
+    with pytest.raises(StorageError, match="LangGraph"), file_store.transaction():
+        say(saver, "inside")
+    assert say(saver, "outside") == ["outside"]
 
 
 def test_a_save_joins_the_callers_transaction(saver, file_store):

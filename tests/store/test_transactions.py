@@ -10,7 +10,6 @@ import pytest
 
 import lucky_local
 from lucky_local import Conflict, InvalidInput, NotFound, StorageError
-from lucky_schema import asyncdb
 from tests.samples import add_invocation
 from tests.store.support import contents, said, say, shell, unchanged
 from tests.supabase_server import wait_until
@@ -127,7 +126,7 @@ async def test_gather_inside_a_transaction_is_refused_whole(astore, on_file, mon
             children.extend(map(asyncio.ensure_future, [say(astore), late()]))
             await asyncio.gather(*children)
 
-    monkeypatch.setattr(asyncdb, "CHILD_PATIENCE", 0.2)
+    monkeypatch.setattr("lucky_schema.children.PATIENCE", 0.2)
     children = []
     with pytest.raises(StorageError, match=r"not through gather\(\)"):
         await work()
@@ -163,6 +162,23 @@ async def test_cancelling_a_transaction_that_waits_for_another_process_frees_the
         async with astore.transaction():
             await say(astore)
         fcntl.flock(other_process, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+async def test_a_thread_that_its_transaction_waits_for_gets_an_error(on_file, monkeypatch):
+    monkeypatch.setattr("lucky_schema.children.PATIENCE", 0.05)
+    with pytest.raises(StorageError, match="to_thread"), on_file.transaction():
+        await asyncio.to_thread(say, on_file)
+    await asyncio.to_thread(say, on_file, "later")
+    assert said(on_file) == ["later"]
+
+
+async def test_a_thread_started_in_a_transaction_writes_after_it(on_file):
+    with on_file.transaction():
+        child = asyncio.create_task(asyncio.to_thread(say, on_file, "child"))
+        await asyncio.sleep(0.05)
+        say(on_file, "parent")
+    await child
+    assert said(on_file) == ["parent", "child"]
 
 
 async def test_tasks_share_a_commit_and_each_fails_alone(astore, on_file):
