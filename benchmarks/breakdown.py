@@ -2,35 +2,45 @@
 
 import asyncio
 
-from benchmarks import baselines
+from benchmarks import baselines, replay
 from benchmarks.harness import Comparison, alternate, scratch
 from benchmarks.workload import empty_file
 from benchmarks.writes import UNIT, blocking, in_tasks
 
 
 def measure(quick):
-    rounds, units = (2, 64) if quick else (7, 384)
+    rounds, units = (2, 64) if quick else (9, 320)
     with scratch() as folder:
-        memory, unflushed, full, awaited, plain, session, async_session = alternate(
-            rounds,
-            lambda: blocking(":memory:", units),
-            lambda: blocking(empty_file(folder), units, "process"),
-            lambda: blocking(empty_file(folder), units),
-            lambda: asyncio.run(in_tasks(empty_file(folder), 1, units)),
-            lambda: baselines.plain_sqlite(folder, units),
-            lambda: baselines.sqlmodel_session(folder, units // 2),
-            lambda: asyncio.run(baselines.sqlmodel_async_session(folder, units // 4)),
-        )
-    before = [0.0] * rounds
-    for part, rates in (
-        ("checks, SQL, triggers and the row object", memory),
-        ("the lock, and writing pages to the log", unflushed),
-        ("flushing the log to disk", full),
-        ("if awaited, going to a thread and back", awaited),
+        alone = asyncio.run(replay.listen(folder, 1, units))
+        crowd = asyncio.run(replay.listen(folder, 64, units * 2))
+        contenders = {
+            "unflushed": lambda: blocking(empty_file(folder), units, "process"),
+            "whole": lambda: blocking(empty_file(folder), units),
+            "sql": lambda: replay.blocking(folder, alone[0]),
+            "plain": lambda: baselines.plain_sqlite(folder, units),
+            "sql in a crowd": lambda: asyncio.run(replay.in_tasks(folder, crowd)),
+            "session": lambda: baselines.sqlmodel_session(folder, units // 2),
+            "awaited": lambda: asyncio.run(in_tasks(empty_file(folder), 1, units)),
+            "sql awaited": lambda: asyncio.run(replay.in_tasks(folder, alone)),
+            "async session": lambda: asyncio.run(
+                baselines.sqlmodel_async_session(folder, units // 4)
+            ),
+        }
+        rates = dict(zip(contenders, alternate(rounds, *contenders.values()), strict=True))
+    times = {name: [1e6 / rate for rate in taken] for name, taken in rates.items()}
+    yield Comparison("One write: what plain `sqlite3` takes", "", "µs", times["plain"], [])
+    for part, more, less in (
+        ("the lock, lookups, rule triggers and outbox", "sql", "plain"),
+        ("checking values, and the row object", "whole", "sql"),
+        ("if awaited, going to a thread and back", "awaited", "whole"),
+        ("of all that, the flush to disk", "whole", "unflushed"),
     ):
-        so_far = [1e6 / rate for rate in rates]
-        added = [total - earlier for total, earlier in zip(so_far, before, strict=True)]
+        added = [a - b for a, b in zip(times[more], times[less], strict=True)]
         yield Comparison(f"One write: {part}", "", "µs", added, [])
-        before = so_far
-    yield Comparison("Plain `sqlite3`", "SQLModel `Session`", UNIT, plain, session)
-    yield Comparison("Plain `sqlite3`", "SQLModel `AsyncSession`", UNIT, plain, async_session)
+    for name, ours, against, theirs in (
+        ("Our SQL alone, blocking", "sql", "plain `sqlite3`", "plain"),
+        ("Our SQL alone, one task", "sql awaited", "SQLModel `AsyncSession`", "async session"),
+        ("Our SQL alone, 64 tasks", "sql in a crowd", "plain `sqlite3`", "plain"),
+        ("Plain `sqlite3`", "plain", "SQLModel `Session`", "session"),
+    ):
+        yield Comparison(name, against, UNIT, rates[ours], rates[theirs])

@@ -90,13 +90,13 @@ def measure(quick):
         yield Comparison(name, "psycopg `executemany`", UNIT, ours, theirs, at_least=0.6)
         yield Comparison("Push with 50 ms added", "none added", UNIT, far, near, at_least=0.6)
 
-        # The large one runs once, between two small ones.
-        first, large, last = (
-            round_trip(server, member, teammate, folder, n) for n in (rows, rows * 10, rows)
-        )
+        # The large one runs once, amid the small ones.
+        sizes = (rows, rows, rows * 10, rows, rows)
+        trips = [round_trip(server, member, teammate, folder, size) for size in sizes]
+    large = trips.pop(2)
     for step in large:
         for figure, unit, most in (("seconds", "s", 11), ("memory", "MB", 1.2)):
-            small = [first[step][figure], last[step][figure]]
+            small = [trip[step][figure] for trip in trips]
             name = f"{step} of {rows * 10:,} rows: {'time' if unit == 's' else 'peak memory'}"
             yield Comparison(
                 name, f"{rows:,} rows", unit, [large[step][figure]], small, at_most=most
