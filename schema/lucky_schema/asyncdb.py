@@ -26,7 +26,8 @@ class _Lane:
     `asyncio.run` ends, and would take the writes that record those cancellations with it.
     """
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self.reads, self.commits, self.transactions = Worker(), Worker(), Worker()
         self.one_transaction = asyncio.Lock()
         self.pid = os.getpid()
@@ -35,12 +36,11 @@ class _Lane:
         self._committing = False
 
     def share_commit(self, job: Job[T]) -> "asyncio.Future[T]":
-        loop = asyncio.get_running_loop()
-        done: asyncio.Future[T] = loop.create_future()
+        done: asyncio.Future[T] = self._loop.create_future()
         self._waiting.append((job, done))
         if not self._committing:
             self._committing = True
-            loop.call_soon(self._commit)
+            self._loop.call_soon(self._commit)
         return done
 
     def hand_over_all(self) -> None:
@@ -69,7 +69,7 @@ class _Lane:
             else:
                 done.set_exception(error)
         # After the tasks just woken, so that their next writes share the next commit.
-        commit.get_loop().call_soon(self._commit)
+        self._loop.call_soon(self._commit)
 
 
 # New tasks inherit this, which tells those that were started inside a transaction.
@@ -88,7 +88,7 @@ class AsyncDatabase:
         lane = self._lanes.get(loop)
         if lane is None or lane.pid != os.getpid():
             self._lanes = {k: v for k, v in list(self._lanes.items()) if not k.is_closed()}
-            lane = self._lanes[loop] = _Lane(self.blocking)
+            lane = self._lanes[loop] = _Lane(self.blocking, loop)
         return lane
 
     async def write(self, job: Job[T], *, despite_cancellation: bool = False) -> T:

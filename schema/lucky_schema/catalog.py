@@ -83,6 +83,7 @@ class Table(Generic[R]):
             (c.attribute, c.kind.decode) for c in columns if type(c.kind).decode is not Kind.decode
         ]
         self._blank = {c.attribute: c.default for c in columns}
+        self._blank_record: Record = dict.fromkeys(self.columns)
         self._computed = [c for c in columns if c.factory]
         self._required = [
             c.name for c in columns if not (c.optional or c.factory or c.default is not None)
@@ -133,7 +134,8 @@ class Table(Generic[R]):
 
     def load(self, stored: Iterable[Stored]) -> R:
         """A row object from one result of `select`."""
-        values: dict[str, Any] = dict(zip(self._blank, stored, strict=False))
+        values = self._blank.copy()  # quicker to overwrite than to grow
+        values.update(zip(self._blank, stored, strict=False))
         for attribute, decode in self._decoders:
             if (value := values[attribute]) is not None:
                 values[attribute] = decode(value)
@@ -142,7 +144,9 @@ class Table(Generic[R]):
         return row
 
     def record(self, stored: Sequence[Stored]) -> Record:
-        return dict(zip(self.columns, stored, strict=False))
+        record = self._blank_record.copy()
+        record.update(zip(self.columns, stored, strict=False))
+        return record
 
     def differences(self, one: Record, other: Record, names: Iterable[str]) -> list[str]:
         return [name for name in names if not self.columns[name].kind.same(one[name], other[name])]
