@@ -18,8 +18,8 @@ NAMES = (
     "daemon",
     "audits",
     "checkpoints",
-    "files",
     "ui",
+    "files",
 )
 
 

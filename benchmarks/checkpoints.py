@@ -31,7 +31,7 @@ def measure(quick: bool) -> Iterator[Comparison]:
         return [[result[name] for result in taken] for taken in results]
 
     for kind, messages in (("objects", "LangChain messages"), ("dicts", "plain dicts")):
-        chat = both(1 if quick else 5, kind, "chat", 200)
+        chat = both(1 if quick else 9, kind, "chat", 200)
         name = f"200-step chat of {messages}"
         sizes, times = samples(chat, "megabytes"), samples(chat, "seconds")
         yield Comparison(f"{name}: file size", PEER, "MB", *sizes, at_most=1 / 30)

@@ -86,7 +86,7 @@ def measure(quick):
         yield Comparison("One async task", against, UNIT, one_task, async_session, at_least=5)
         yield Comparison("64 async tasks", "plain `sqlite3`", UNIT, many_tasks, plain, at_least=3)
 
-        ours, peer = alternate(min(rounds, 3), lambda: blocking(empty_file(folder), units), mlflow)
+        ours, peer = alternate(min(rounds, 5), lambda: blocking(empty_file(folder), units), mlflow)
         against = f"MLflow {mlflow_version} tracing"
         yield Comparison("Blocking writes", against, UNIT, ours, peer, at_least=12)
 
