@@ -86,8 +86,9 @@ def keep_mine(row_id: RowId, table: TableName = None, db: Db = None, as_json: Js
 
     async def replace(database: AsyncDatabase, bar: "Progress") -> SyncReport:
         key = await database.read(lambda connection: conflicts.find(connection, row_id, table))
-        async with rounds.linked(database, bar) as link, conflicts.keeping_mine(link, key):
-            return await rounds.exchange(link, Pusher(link), False, bar)
+        async with rounds.linked(database, bar) as link:
+            pusher = Pusher(link, replacing=await conflicts.keep_mine(link, key))
+            return await rounds.exchange(link, pusher, False, bar)
 
     sync.conclude(online.run(db, replace), as_json)
 

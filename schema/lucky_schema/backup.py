@@ -9,7 +9,7 @@ from pathlib import Path
 from lucky_schema.database import Database
 from lucky_schema.errors import Conflict, InvalidInput, StorageError
 
-_SUFFIXES = ("", "-wal", "-shm", "-journal", "-lock", "-queue", "-sync", "-daemon")
+_SUFFIXES = ("", "-wal", "-shm", "-journal", "-lock", "-sync", "-daemon")
 
 
 def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:

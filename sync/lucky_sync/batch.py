@@ -6,7 +6,7 @@ leave the outbox, so a row's parents are in its batch, or acknowledged, or held.
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from sqlite3 import Connection
@@ -76,10 +76,18 @@ def refers_to_itself(table: Table[Any]) -> bool:
 
 
 def choose(
-    db: Connection, tables: list[Table[Any]], most_rows: int, most_bytes: int, after: str = ""
+    db: Connection,
+    tables: list[Table[Any]],
+    most_rows: int,
+    most_bytes: int,
+    after: str,
+    replacing: Mapping[Key, str | None],
 ) -> Batch:
-    """The next batch. With `after`, only rows whose IDs come after it."""
-    chooser = _Chooser(db)
+    """The next batch, of rows whose IDs come after `after`.
+
+    `replacing` gives tokens of the server's copies that rows may replace, beyond the ledger's.
+    """
+    chooser = _Chooser(db, replacing)
     batch = chooser.batch
     with _tolerant(db):
         for table in tables:
@@ -95,7 +103,7 @@ def survey(
     db: Connection, tables: list[Table[Any]]
 ) -> Iterator[tuple[Table[Any], str, Outgoing | Hold]]:
     """What a push would do with each pending row, without keeping their content in memory."""
-    chooser = _Chooser(db)
+    chooser = _Chooser(db, {})
     batch = chooser.batch
     with _tolerant(db):
         for table in tables:
@@ -133,8 +141,8 @@ def _is_id(text: str) -> bool:
 
 
 class _Chooser:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
+    def __init__(self, db: Connection, replacing: Mapping[Key, str | None]) -> None:
+        self._db, self._replacing = db, replacing
         self.batch = Batch(privacy.load(db))
         self._redactor = Redactor(self.batch.rules.all_patterns)
         # A row of one's own that was pulled is here as the server has it, under no pattern.
@@ -162,6 +170,8 @@ class _Chooser:
     def consider(self, table: Table[Any], pending: tuple[Any, ...]) -> None:
         row_id, change, revision, sent, is_private = pending[:5]
         key, batch = (table.name, row_id), self.batch
+        if key in self._replacing:
+            revision, sent = self._replacing[key], f"{revision or ''} {sent or ''}".strip()
         record = table.record(pending[5:])
         if record[table.key] is None:
             batch.held[key] = (change, None)

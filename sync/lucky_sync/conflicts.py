@@ -1,18 +1,15 @@
 """Rows that were set aside, and what their user decides about them."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any
 
 from lucky_schema import rows
-from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.catalog import TABLES, Table
 from lucky_schema.errors import Conflict, InvalidInput, NotFound
 from lucky_schema.kinds import TEXT, Stored
 from lucky_schema.query import page_bounds
-from lucky_sync import merge, outbox, state, wire
+from lucky_sync import merge, outbox, wire
 from lucky_sync.likeness import Likeness
 from lucky_sync.outbox import Hold, Key
 from lucky_sync.reports import PullReport, SetAside
@@ -21,7 +18,6 @@ if TYPE_CHECKING:
     from lucky_sync.link import Link
 
 _NODES = TABLES["NodeVersion"]
-_CLAIM = "keeping_mine"
 
 
 def list_set_aside(db: Connection, limit: int | None = None, offset: int = 0) -> list[SetAside]:
@@ -74,37 +70,15 @@ def keep_local(db: Connection, key: Key) -> None:
     outbox.hold(db, key, (outbox.hold_on(db, key) or Hold("local"))._replace(why="local"))
 
 
-@asynccontextmanager
-async def keeping_mine(link: "Link", key: Key) -> AsyncIterator[None]:
-    """A push in this block replaces the server's copy, if the server's rules allow that."""
+async def keep_mine(link: "Link", key: Key) -> dict[Key, str | None]:
+    """Make the row pending. A push given the result replaces the server's copy, if it may.
+
+    The ledger must not hold that copy's token before the server agrees: a pull would take the two
+    copies for one row, and mix their children.
+    """
     row = await _own_copy_on_server(link, key)
-
-    def claim(db: Connection) -> None:
-        before = outbox.entry(db, key)
-        state.put(db, _CLAIM, [*key, row.revision, before.relation, before.revision])
-        outbox.expect(db, key, row.revision)
-
-    await link.database.write(claim)
-    try:
-        yield
-    finally:
-        await end_claim(link.database)
-
-
-async def end_claim(database: AsyncDatabase) -> None:
-    """Undo a `keeping_mine` that did not replace the server's copy, also one that was killed.
-    Or a pull would take the two copies for one row, and mix their children. Have the turn."""
-
-    def end(db: Connection) -> None:
-        table, row_id, claimed, *before = state.get(db, _CLAIM)
-        key = (table, row_id)
-        if outbox.is_unsent(db, key) and outbox.entry(db, key).revision == claimed:
-            sql = f"UPDATE lucky_ledger SET relation = ?, revision = ? WHERE {outbox.ONE_ROW}"
-            db.execute(sql, (*before, *key))
-        state.put(db, _CLAIM, None)
-
-    if await database.read(lambda db: state.get(db, _CLAIM)):
-        await database.write(end)
+    await link.database.write(lambda db: retry(db, key))
+    return {key: row.revision}
 
 
 async def keep_theirs(link: "Link", key: Key) -> None:

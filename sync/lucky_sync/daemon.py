@@ -14,7 +14,7 @@ from watchfiles import awatch
 
 from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.errors import Offline, PersistenceError, SyncError
-from lucky_sync import conflicts, locks, outbox, rounds, settings, state
+from lucky_sync import locks, outbox, rounds, settings, state
 from lucky_sync.link import Link, connect
 from lucky_sync.push import BatchSize, Pusher
 from lucky_sync.reports import SyncReport
@@ -103,7 +103,6 @@ class Daemon:
 
     async def _round(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
         async with locks.turn(self._database.blocking):
-            await conflicts.end_claim(self._database)
             await link.greet()
             self._tell(await rounds.carry(link, pusher, pull, always_note=first))
 

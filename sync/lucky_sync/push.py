@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from sqlite3 import Connection
@@ -48,7 +48,13 @@ class BatchSize:
 
 
 class Pusher:
-    def __init__(self, link: Link, size: BatchSize | None = None) -> None:
+    def __init__(
+        self,
+        link: Link,
+        size: BatchSize | None = None,
+        replacing: Mapping[outbox.Key, str | None] | None = None,
+    ) -> None:
+        self._replacing = replacing or {}
         self._link = link
         self._database = link.database
         self._size = size or BatchSize()
@@ -93,7 +99,7 @@ class Pusher:
         return more
 
     def _choose(self, db: Connection, tables: list[Table[Any]], after: str = "") -> Batch:
-        return choose(db, tables, self._size.rows, self._size.bytes, after)
+        return choose(db, tables, self._size.rows, self._size.bytes, after, self._replacing)
 
     def _companion(self, tables: list[Table[Any]], batch: Batch, db: Connection) -> Batch | None:
         """More rows of the table that filled `batch`, if none of them can depend on it."""

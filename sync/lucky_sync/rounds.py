@@ -8,7 +8,7 @@ from sqlite3 import Connection
 from lucky_schema.asyncdb import AsyncDatabase
 from lucky_schema.errors import PersistenceError, StorageError
 from lucky_schema.kinds import now, stamp
-from lucky_sync import conflicts, locks, settings, state, status, threads
+from lucky_sync import locks, settings, state, status, threads
 from lucky_sync.link import Link, connect
 from lucky_sync.pull import Puller
 from lucky_sync.push import Pusher
@@ -42,7 +42,6 @@ async def linked(
         connect(database, settings.load()) as link,
         locks.turn(database.blocking, progress.waiting_for_turn),
     ):
-        await conflicts.end_claim(database)
         await link.greet(resend=resend, expect_losses=expect_losses)
         yield link
 

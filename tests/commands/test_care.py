@@ -146,7 +146,7 @@ def test_prune_keeps_whatever_the_server_has_no_exact_copy_of(lucky, mine, serve
     assert mine.store.sync_status().rows == rows
 
 
-@pytest.mark.parametrize("suffix", ["-wal", "-shm", "-lock", "-queue"])
+@pytest.mark.parametrize("suffix", ["-wal", "-shm", "-lock"])
 def test_backup_never_replaces_a_part_of_the_store(lucky, file_store, suffix):
     add_version(file_store)
     said = lucky("backup", f"lab.db{suffix}", "--force", "--db", "lab.db", code=1).stderr
