@@ -30,8 +30,8 @@ def measure(quick):
     times = {name: [1e6 / rate for rate in taken] for name, taken in rates.items()}
     yield Comparison("One write: what plain `sqlite3` takes", "", "µs", times["plain"], [])
     for part, more, less in (
-        ("the lock, lookups, rule triggers and outbox", "sql", "plain"),
-        ("checking values, and the row object", "whole", "sql"),
+        ("our SQL's excess: lock, lookups, rule triggers, outbox", "sql", "plain"),
+        ("our Python: checks, JSON, IDs, times, the row object", "whole", "sql"),
         ("if awaited, going to a thread and back", "awaited", "whole"),
         ("of all that, the flush to disk", "whole", "unflushed"),
     ):

@@ -1,4 +1,4 @@
-"""The store's own SQL, recorded and played back with no checks and no row objects.
+"""The store's own SQL, recorded and played back with its values ready and no row objects.
 
 The lock, the transaction, the triggers and the outbox remain. So its speed is the most that
 quicker Python could give.
@@ -17,7 +17,7 @@ class _Listener:
     def __init__(self, db, heard):
         self._db, self._heard = db, heard
 
-    def execute(self, sql, parameters):
+    def execute(self, sql, parameters=()):
         self._heard.append((sql, parameters))
         return self._db.execute(sql, parameters)
 

@@ -6,8 +6,8 @@ A write is a generator with one `db = yield`. What comes before it runs in the c
 and copies the arguments. What comes after it runs inside the write transaction. So no lock is held
 while JSON is encoded, and nothing that the caller does later can change what is stored.
 
-A write whose only change is one `rows.create` or `rows.update`, and which cannot fail after it, may
-say `db = yield ONE_ROW`. It then needs no savepoint to share a commit with other tasks' writes.
+A write whose only change is one `rows.create` or `rows.update`, and which cannot fail after it,
+may say `db = yield ONE_CHANGE`. It then needs no savepoint to share a commit with other tasks.
 
 Writes pass `locals()` as their first statement, since their keywords are the column names.
 """
@@ -21,7 +21,7 @@ from lucky_schema.jobs import Indivisible, Job
 
 T = TypeVar("T")
 Write = Generator[Any, Connection, T]
-ONE_ROW = Indivisible
+ONE_CHANGE = Indivisible
 
 
 def job_for(operation: Write[T]) -> Job[T]:

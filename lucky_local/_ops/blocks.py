@@ -5,7 +5,7 @@ from contextlib import suppress
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._ops import ONE_ROW, Write, invocations, nodes, perform
+from lucky_local._ops import ONE_CHANGE, Write, invocations, nodes, perform
 from lucky_local._ops.invocations import INVOCATIONS
 from lucky_local._ops.nodes import NODES
 from lucky_schema import rows
@@ -95,7 +95,7 @@ def _fail(
 def enter_node(given: dict[str, Any]) -> Write[NodeInvocation]:
     _refuse_outcome(given)
     draft = nodes.new_draft(given)
-    db = yield ONE_ROW
+    db = yield ONE_CHANGE
     node = nodes.start(db, draft)
     if node.status in FINISHED:
         raise AlreadyFinished(
@@ -114,7 +114,7 @@ def leave_node(
     node_invocation_id: str, results: dict[str, Any], error: dict[str, str] | None
 ) -> Write[NodeInvocation]:
     draft, noted = NODES.draft(results), NODES.draft({"error": error}).stored
-    db = yield ONE_ROW
+    db = yield ONE_CHANGE
     if rows.require(db, NODES, node_invocation_id)["status"] not in FINISHED:
         draft.put("status", "failed" if error else "completed")
     if not error:

@@ -7,7 +7,7 @@ from itertools import islice
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._ops import ONE_ROW, Write, lifecycle
+from lucky_local._ops import ONE_CHANGE, Write, lifecycle
 from lucky_local._ops.invocation_pages import Listing
 from lucky_local._ops.search import mentions
 from lucky_schema import rows
@@ -47,7 +47,7 @@ def create_workflow_invocation(
 ) -> Write[WorkflowInvocation]:
     """Record that a version has started on an input."""
     draft = new_draft(locals())
-    db = yield ONE_ROW
+    db = yield ONE_CHANGE
     return create(db, draft)
 
 
@@ -104,7 +104,7 @@ def update_workflow_invocation(
 ) -> Write[WorkflowInvocation]:
     """Set the fields given. A status that ends the invocation also sets `end_time`."""
     draft = INVOCATIONS.draft(locals())
-    db = yield ONE_ROW
+    db = yield ONE_CHANGE
     return rows.update(db, INVOCATIONS, wf_invocation_id, draft, advance)
 
 

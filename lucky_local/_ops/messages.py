@@ -3,7 +3,7 @@
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._ops import ONE_ROW, Write
+from lucky_local._ops import ONE_CHANGE, Write
 from lucky_schema import rows
 from lucky_schema.catalog import Draft, Record, table_of
 from lucky_schema.errors import Conflict
@@ -33,7 +33,7 @@ def save(
 ) -> Write[Message]:
     """Append a message. Without `seq`, it takes the invocation's next."""
     draft = MESSAGES.new(locals(), "seq")
-    db = yield ONE_ROW
+    db = yield ONE_CHANGE
     return append(db, draft)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._ops import ONE_ROW, Write, dsl_nodes, lifecycle, workflows
+from lucky_local._ops import ONE_CHANGE, Write, dsl_nodes, lifecycle, workflows
 from lucky_local._ops.dsl_nodes import NODE_VERSIONS
 from lucky_local._ops.invocations import INVOCATIONS
 from lucky_schema import rows
@@ -54,7 +54,7 @@ def create_node_invocation_start(
 ) -> Write[NodeInvocation]:
     """Record that a node has started. Its version and attempt number are filled in."""
     draft = new_draft(locals())
-    db = yield ONE_ROW
+    db = yield ONE_CHANGE
     return start(db, draft)
 
 
@@ -118,7 +118,7 @@ def update_node_invocation_end(
 ) -> Write[NodeInvocation]:
     """End a node with the fields given. With `status="running"` it starts a queued one."""
     draft = NODES.draft(locals())
-    db = yield ONE_ROW
+    db = yield ONE_CHANGE
     return rows.update(db, NODES, node_invocation_id, draft, advance)
 
 

@@ -24,14 +24,19 @@ class Parent:
     """A transaction, as seen by threads that run in a copy of the context that made this."""
 
     def __init__(self) -> None:
-        self.ended = threading.Event()
+        self.idle = threading.Event()
+        """Clear while the transaction is open."""
+        self.idle.set()
         self._starves = False
-        _parents.set((*(p for p in _parents.get() if not p.ended.is_set()), self))
+        _parents.set((*(p for p in _parents.get() if not p.idle.is_set()), self))
 
     def outlast(self) -> None:
         """If the caller is its child, wait for its end. Once one child gives up, all do."""
-        if self in _parents.get() and (self._starves or not self.ended.wait(PATIENCE)):
+        if self not in _parents.get():
+            return
+        if not (self._starves or self.idle.wait(PATIENCE)):
             self._starves = True
+        if self._starves:  # also when another gave up, and that ended the transaction
             raise starved()
 
 

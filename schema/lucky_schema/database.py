@@ -230,14 +230,14 @@ class Database:
         self.closed = True
         owner = self.lock.owner
         must_wait = self._writer and not (owner and owner[0] is threading.current_thread())
-        with self.lock.mutex if must_wait else nullcontext():
+        with self.lock.mutex if must_wait else nullcontext(), self._readers.changing:
             self._readers.close()
             self._close_writer()
 
     def _close_writer(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer:
-            writer.close()
+        if self._writer:
+            self._writer.close()
+            self._writer = None
 
     def before_fork(self, writer_is_idle: bool) -> None:
         if self._readers.pause(forks.PATIENCE) and self.path and writer_is_idle:

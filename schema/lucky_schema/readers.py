@@ -10,12 +10,13 @@ class Readers:
     def __init__(self) -> None:
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
-        self._changed = threading.Condition()
+        self.changing = threading.Condition()
+        """Held while connections open or close, so that no fork comes in between."""
         self._closed = False
 
     @contextmanager
     def lend(self, connect: Callable[[], Connection]) -> Iterator[Connection]:
-        with self._changed:
+        with self.changing:
             if self._idle:
                 db = self._idle.pop()
             else:
@@ -25,14 +26,14 @@ class Readers:
         try:
             yield db
         finally:
-            with self._changed:
+            with self.changing:
                 if db in self._busy:
                     db.rollback()
                     self._busy.remove(db)
                     self._idle.append(db)
                     if self._closed:
                         self.close_idle()
-                    self._changed.notify_all()
+                    self.changing.notify_all()
 
     def close(self) -> None:
         """One that is in use closes when it comes back."""
@@ -40,20 +41,20 @@ class Readers:
         self.close_idle()
 
     def close_idle(self) -> None:
-        with self._changed:
+        with self.changing:
             while self._idle:
                 self._idle.pop().close()
 
     def pause(self, patience: float) -> bool:
         """Lend none until `resume`. Says whether those in use came back in time."""
-        self._changed.acquire()
-        return self._changed.wait_for(lambda: not self._busy, patience)
+        self.changing.acquire()
+        return self.changing.wait_for(lambda: not self._busy, patience)
 
     def resume(self) -> None:
-        self._changed.release()
+        self.changing.release()
 
     def give_up(self) -> list[Connection]:
         """In a forked child: start afresh, and hand over the parent's connections."""
         inherited = [*self._idle, *self._busy]
-        self._idle, self._busy, self._changed = [], set(), threading.Condition()
+        self._idle, self._busy, self.changing = [], set(), threading.Condition()
         return inherited

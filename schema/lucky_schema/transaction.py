@@ -45,6 +45,7 @@ class Transaction:
                 if self._abandoned:
                     self.rollback()
                 elif not self.nested:
+                    self._parent.idle.clear()
                     database.lock.parent = self._parent
                     database.lock.owner = database.transaction_owner = self._owner
         except BaseException as error:
@@ -122,7 +123,7 @@ class Transaction:
             self.is_open = False
             self.disown()
             self._database.lock.release(self)
-            self._parent.ended.set()
+            self._parent.idle.set()
 
 
 def new_transaction(database: Database) -> Transaction:

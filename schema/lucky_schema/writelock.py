@@ -25,8 +25,7 @@ T = TypeVar("T")
 PATIENCE = 5.0
 """Seconds of waiting before a warning names the writer that is in the way."""
 _JUST_NOW = 0.0005
-_BETWEEN_LOOKS = 0.002
-_LOOKS_IN_A_TURN = 6
+_PAUSES = (0.002, 0.004, 0.008, 0.016, 0.032)
 
 
 class WriteLock:
@@ -40,7 +39,6 @@ class WriteLock:
         self.parent: Parent | None = None
         """That transaction, for those that were started inside it."""
         self._processes = SideLock(Path(f"{path}-lock")) if path else None
-        self._queue = SideLock(Path(f"{path}-queue"))
         self._holder: object = None
 
     def holding(self, work: Callable[..., T], *arguments: object) -> T:
@@ -72,28 +70,11 @@ class WriteLock:
         try:
             if processes and not processes.acquire(blocking=False):
                 forks.check_usable(Path(self.name))  # the holder may be a parent that waits for us
-                if not self._take_between_turns(processes):
+                if not _take_in_a_gap(processes):
                     with _watched(self.name, processes.holder):
                         processes.acquire(blocking=True)
         except OSError as error:
             raise StorageError(f"Cannot lock {self.name} for writing: {error}.") from error
-
-    def _take_between_turns(self, processes: SideLock) -> bool:
-        """A change of hands costs more than a write, since the newcomer's caches are cold. So
-        writers that have only just let go line up, and the first looks for a gap for one turn
-        before it insists. A writer that was doing something else never waits here."""
-        if time.monotonic() - processes.released_at > _JUST_NOW:
-            return False
-        try:
-            with _watched(self.name, self._queue.holder):
-                self._queue.acquire(blocking=True)
-            for _ in range(_LOOKS_IN_A_TURN):
-                time.sleep(_BETWEEN_LOOKS)
-                if processes.acquire(blocking=False):
-                    return True
-            return False
-        finally:
-            self._queue.release()
 
     def is_held_by(self, ticket: object) -> bool:
         return self._holder is ticket
@@ -113,12 +94,23 @@ class WriteLock:
         self._holder = self.owner = self.parent = None
         if self._processes:
             self._processes.close()
-            self._queue.close()
 
     def _thread_in_the_way(self) -> str:
         if owner := self.owner:
             return f"a transaction in thread {owner[0].name!r} of this process ({os.getpid()})"
         return self._processes.holder() if self._processes else "another thread"
+
+
+def _take_in_a_gap(processes: SideLock) -> bool:
+    """A change of hands costs more than a write, since the newcomer's caches are cold. So a writer
+    that has only just let go leaves the others a turn before it queues. It holds nothing meanwhile,
+    and one that was doing something else queues at once."""
+    if time.monotonic() - processes.released_at < _JUST_NOW:
+        for pause in _PAUSES:
+            time.sleep(pause)
+            if processes.acquire(blocking=False):
+                return True
+    return False
 
 
 _locks: WeakValueDictionary[Path, WriteLock] = WeakValueDictionary()

@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
@@ -317,22 +318,25 @@ def test_a_stuck_process_is_named_and_its_death_frees_the_file(on_file, impatien
     assert said(on_file) == ["waited"]
 
 
-@pytest.mark.parametrize(("just_now", "in_the_way"), [(3600, "queued"), (0, "writing")])
-def test_only_a_writer_that_has_just_had_the_lock_lines_up_for_a_turn(
-    on_file, impatient, monkeypatch, just_now, in_the_way
+@pytest.mark.parametrize(("just_now", "pauses"), [(3600, writelock._PAUSES), (0, ())])
+def test_only_a_writer_that_has_just_had_the_lock_pauses_before_it_queues(
+    on_file, impatient, monkeypatch, just_now, pauses
 ):
+    slept, sleep = [], time.sleep
+
+    def noted(seconds):
+        if threading.current_thread().name.startswith("writer"):
+            slept.append(seconds)
+        sleep(seconds)
+
     monkeypatch.setattr(writelock, "_JUST_NOW", just_now)
-    with (
-        ThreadPoolExecutor() as pool,
-        open("lab.db-lock", "w") as lock,
-        open("lab.db-queue", "w") as queue,
-    ):
-        for file, name in ((lock, "writing"), (queue, "queued")):
-            fcntl.flock(file, fcntl.LOCK_EX)
-            print(name, file=file, flush=True)
-        with pytest.warns(LuckyWarning, match=f"held by process {in_the_way}") as caught:  # noqa: PT031
+    monkeypatch.setattr(time, "sleep", noted)
+    with ThreadPoolExecutor(thread_name_prefix="writer") as pool, open("lab.db-lock") as other:
+        fcntl.flock(other, fcntl.LOCK_EX)
+        with pytest.warns(LuckyWarning, match="Still waiting") as caught:  # noqa: PT031
             pool.submit(say, on_file, "waited")
             wait_until(lambda: len(caught), "the warning")
+    assert tuple(slept) == pauses
     assert said(on_file) == ["waited"]
 
 

@@ -164,10 +164,22 @@ async def test_cancelling_a_transaction_that_waits_for_another_process_frees_the
         fcntl.flock(other_process, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-async def test_a_thread_that_its_transaction_waits_for_gets_an_error(on_file, monkeypatch):
-    monkeypatch.setattr("lucky_schema.children.PATIENCE", 0.05)
-    with pytest.raises(StorageError, match="to_thread"), on_file.transaction():
+async def test_threads_that_their_transaction_waits_for_are_all_refused(on_file, monkeypatch):
+    async def write_after(seconds):
+        await asyncio.sleep(seconds)
         await asyncio.to_thread(say, on_file)
+
+    async def work():
+        with on_file.transaction():
+            children.extend(asyncio.create_task(write_after(pause)) for pause in (0, 0.1))
+            await asyncio.gather(*children)
+
+    monkeypatch.setattr("lucky_schema.children.PATIENCE", 0.5)
+    children = []
+    with pytest.raises(StorageError, match="to_thread"):
+        await work()
+    await asyncio.wait(children)
+    assert all(isinstance(child.exception(), StorageError) for child in children)
     await asyncio.to_thread(say, on_file, "later")
     assert said(on_file) == ["later"]
 
