@@ -1,5 +1,6 @@
 """Whether a large file is slower than a small one."""
 
+import os
 import random
 from functools import partial
 
@@ -26,23 +27,39 @@ def _microseconds(read, store, ids, pick):
     return 1e6 * seconds(lambda: [read(store, it) for it in chosen]) / CALLS
 
 
+def _cache(file):
+    """The system may drop a large file from its cache at any time, and keep a small one."""
+    file.seek(0)
+    while file.read(1 << 20):
+        pass
+
+
+def _uncache(file):
+    os.fsync(file.fileno())
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(quick):
     rows, rounds, units = (50_000, 2, 64) if quick else (1_000_000, 9, 512)
     with scratch() as folder:
         big_path, pick = filled_file(folder, rows), random.Random(1)
         with (
+            big_path.open("rb") as big_file,  # closed last, since closing it drops SQLite's locks
             lucky_local.open(big_path) as big,
             lucky_local.open(filled_file(folder, 10_000)) as small,
         ):
             ids = [[i.wf_invocation_id for i in s.list_invocations()] for s in (big, small)]
-            for name, read in READS.items():
+            cases = [(name, read, _cache, 2) for name, read in READS.items()]
+            cases.append(("Message history from disk", READS["Message history"], _uncache, None))
+            for name, read, prepare, most in cases:
+                prepare(big_file)
                 samples = alternate(
                     rounds,
                     partial(_microseconds, read, big, ids[0], pick),
                     partial(_microseconds, read, small, ids[1], pick),
                 )
                 yield Comparison(
-                    f"{name} at {rows:,} rows", "10,000 rows", "µs", *samples, at_most=2
+                    f"{name} at {rows:,} rows", "10,000 rows", "µs", *samples, at_most=most
                 )
         samples = alternate(
             rounds, lambda: blocking(big_path, units), lambda: blocking(empty_file(folder), units)
