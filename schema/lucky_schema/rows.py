@@ -185,12 +185,12 @@ def update(
 
 
 def changed(table: Table[Any], stored: Record, wanted: Mapping[str, Stored]) -> Record:
-    changes = {}
-    for name, new in wanted.items():
-        old = stored[name]
-        if old != new and (old is None or not table.columns[name].kind.same(old, new)):
-            changes[name] = new
-    return changes
+    columns = table.columns
+    return {
+        name: value
+        for name, value in wanted.items()
+        if not columns[name].kind.same(value, stored[name])
+    }
 
 
 def apply(db: Connection, table: Table[Any], stored: Record, changes: Record) -> None:
