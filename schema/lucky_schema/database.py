@@ -107,8 +107,11 @@ class Database:
             except Exception as error:
                 if not db.in_transaction:
                     raise
-                is_drivers = isinstance(error, sqlite3.Error)
-                outcomes.append((None, translate(error, self.name) if is_drivers else error))
+                failure = error
+                if isinstance(error, sqlite3.Error):
+                    failure = translate(error, self.name)
+                    failure.__cause__ = error
+                outcomes.append((None, failure))
         return outcomes
 
     def exclusively(self, job: Job[T], begin: str | None = None) -> T:

@@ -5,12 +5,6 @@ from lucky_schema.errors import Conflict, InvalidInput, NotFound, PersistenceErr
 
 def translate(error: Exception, name: str) -> PersistenceError:
     """Our error for what SQLite or the system raised about the store with this name."""
-    ours = _explain(error, name)
-    ours.__cause__ = error
-    return ours
-
-
-def _explain(error: Exception, name: str) -> PersistenceError:
     code = getattr(error, "sqlite_errorname", "")
     if code in ("SQLITE_CONSTRAINT_TRIGGER", "SQLITE_CONSTRAINT_PRIMARYKEY"):
         return Conflict(str(error))
