@@ -154,13 +154,12 @@ def acknowledge(db: Connection, lines: Iterable[tuple[str, str, str, str | None,
 
 
 def expect(db: Connection, key: Key, revision: str | None) -> None:
-    """Queue a row to replace the server's copy that has this token."""
+    """Queue an acknowledged row to replace the server's copy that has this token."""
     db.execute(
         """INSERT INTO lucky_ledger (tbl, row_id, relation, revision) VALUES (?, ?, 'own', ?)
         ON CONFLICT DO UPDATE SET relation = 'own', revision = excluded.revision""",
         (*key, revision),
     )
-    release(db, ONE_ROW, key)
     queue(db, key)
 
 
