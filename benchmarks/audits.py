@@ -7,7 +7,7 @@ from pathlib import Path
 
 import lucky_local
 from benchmarks.harness import Comparison, alternate, scratch, seconds
-from lucky_local._ops.audits.values import AUDIT_OF
+from lucky_local._audits.values import AUDIT_OF
 from lucky_schema.jsonvalue import dumps
 from lucky_schema.kinds import stamp
 

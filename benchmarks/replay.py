@@ -10,7 +10,7 @@ from collections import defaultdict
 
 import lucky_local
 from benchmarks.workload import empty_file, record_async
-from lucky_schema.jobs import Indivisible
+from lucky_schema.engine.jobs import Indivisible
 
 
 class _Listener:

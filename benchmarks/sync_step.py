@@ -5,7 +5,7 @@ import sys
 import time
 
 import lucky_local
-import lucky_sync.background  # noqa: F401 (the import is not part of the time)
+import lucky_sync.daemon.background  # noqa: F401 (the import is not part of the time)
 from benchmarks.harness import peak_memory_mb
 
 operation, path = sys.argv[1:]

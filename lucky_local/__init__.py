@@ -1,10 +1,10 @@
 """Record agent workflows in one SQLite file, offline, and sync them to Supabase."""
 
-from lucky_local import _blocks
-from lucky_local._async_store import AsyncStore, open_async
-from lucky_local._store import Store, open
-from lucky_schema.asyncdb import AsyncDatabase as _AsyncDatabase
-from lucky_schema.database import Database as _Database
+from lucky_local._recording import blocks
+from lucky_local._store.asynchronous import AsyncStore, open_async
+from lucky_local._store.blocking import Store, open
+from lucky_schema.engine.async_database import AsyncDatabase as _AsyncDatabase
+from lucky_schema.engine.database import Database as _Database
 from lucky_schema.errors import (
     AlreadyFinished,
     Conflict,
@@ -41,10 +41,10 @@ from lucky_schema.tables import (
 from lucky_schema.users import as_user
 
 # What the `invocation` and `node` blocks give, for annotating functions that take one.
-Invocation = _blocks.Invocation[_Database]
-Node = _blocks.Node[_Database]
-AsyncInvocation = _blocks.Invocation[_AsyncDatabase]
-AsyncNode = _blocks.Node[_AsyncDatabase]
+Invocation = blocks.Invocation[_Database]
+Node = blocks.Node[_Database]
+AsyncInvocation = blocks.Invocation[_AsyncDatabase]
+AsyncNode = blocks.Node[_AsyncDatabase]
 
 __all__ = [
     "AgentThread",

@@ -6,10 +6,10 @@ from functools import update_wrapper
 from sqlite3 import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from lucky_local._ops import Write, job_for
-from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Database
-from lucky_schema.jobs import Job
+from lucky_local._core.operation import Write, job_for
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.database import Database
+from lucky_schema.engine.jobs import Job
 
 D = TypeVar("D", bound=Database | AsyncDatabase)
 P = ParamSpec("P")

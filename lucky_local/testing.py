@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 import lucky_local
-from lucky_schema.asyncdb import AsyncDatabase
+from lucky_schema.engine.async_database import AsyncDatabase
 
 __all__ = ["lucky_async_store", "lucky_store"]
 

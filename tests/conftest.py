@@ -12,6 +12,8 @@ from tests.faces import FACES, open_face
 from tests.laptop import Laptop
 from tests.supabase_server import SupabaseServer
 
+pytest_plugins = ["tests.in_process", "tests.store_fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

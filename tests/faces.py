@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 import lucky_local
-from lucky_local._blocks import _Block
 from lucky_local._face import Face
+from lucky_local._recording.blocks import _Block
 from lucky_schema.users import current_user
 
 FACES = ["blocking-file", "blocking-memory", "async-file", "async-memory"]

@@ -9,8 +9,8 @@ from lucky_local import DatasetRecord, Store, WorkflowInvocation, WorkflowVersio
 from lucky_local._demo import rules
 
 if TYPE_CHECKING:
-    from lucky_local._blocks import Invocation, Node
-    from lucky_schema.database import Database
+    from lucky_local._recording.blocks import Invocation, Node
+    from lucky_schema.engine.database import Database
 
 MADE_UP = "No model was called: costs, tokens and timeouts are made up."
 _TIMEOUT_CHANCE = 0.04

@@ -1,7 +1,7 @@
 """`store.audits`."""
 
+from lucky_local._audits import lag, trail
 from lucky_local._face import D, Face, read, write
-from lucky_local._ops.audits import lag, trail
 
 
 class Audits(Face[D]):

@@ -1,25 +1,22 @@
 """`store.evolution`."""
 
+from lucky_local._evolution import rankings, runs
 from lucky_local._face import D, Face, read, write
-from lucky_local._ops import (
-    evolution,
-    standings,
-    workflows,
-)
+from lucky_local._recording import workflows
 
 
 class Evolution(Face[D]):
-    create_run = write(evolution.create_run)
-    complete_run = write(evolution.complete_run)
-    resume_run = write(evolution.resume_run)
-    stop_run = write(evolution.stop_run)
-    should_stop = read(evolution.should_stop)
-    load_run = read(evolution.load_run)
-    list_runs = read(evolution.list_runs)
-    create_generation = write(evolution.create_generation)
-    complete_generation = write(evolution.complete_generation)
-    get_last_completed_generation = read(evolution.get_last_completed_generation)
-    generation_stats = read(standings.generation_stats)
-    top_versions = read(standings.top_versions)
-    best_version = read(standings.best_version)
+    create_run = write(runs.create_run)
+    complete_run = write(runs.complete_run)
+    resume_run = write(runs.resume_run)
+    stop_run = write(runs.stop_run)
+    should_stop = read(runs.should_stop)
+    load_run = read(runs.load_run)
+    list_runs = read(runs.list_runs)
+    create_generation = write(runs.create_generation)
+    complete_generation = write(runs.complete_generation)
+    get_last_completed_generation = read(runs.get_last_completed_generation)
+    generation_stats = read(rankings.generation_stats)
+    top_versions = read(rankings.top_versions)
+    best_version = read(rankings.best_version)
     lineage = read(workflows.ancestry)

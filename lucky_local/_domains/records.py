@@ -6,17 +6,11 @@ from typing import TYPE_CHECKING
 from lucky_local._domains.evolution import Evolution
 from lucky_local._domains.judgements import Evals, Evaluators, Feedback
 from lucky_local._domains.traces import Messages, Nodes
+from lucky_local._evaluation import comparison
+from lucky_local._evolution import version_diff
 from lucky_local._face import D, Face, read, write
-from lucky_local._ops import (
-    comparison,
-    costs,
-    differences,
-    invocations,
-    lookup,
-    stale,
-    traces,
-    workflows,
-)
+from lucky_local._maintenance import cleanup
+from lucky_local._recording import costs, invocations, lookup, trace_tree, workflows
 from lucky_sync import status
 
 if TYPE_CHECKING:
@@ -78,9 +72,9 @@ class Records(Face[D]):
     load_workflow_invocation = read(invocations.load_workflow_invocation)
     list_invocations = read(invocations.list_invocations)
     find = read(lookup.find)
-    trace = read(traces.trace)
+    trace = read(trace_tree.trace)
     cost = read(costs.cost)
-    diff = read(differences.diff)
+    diff = read(version_diff.diff)
     compare = read(comparison.compare)
-    cleanup_stale_records = write(stale.cleanup_stale_records)
+    cleanup_stale_records = write(cleanup.cleanup_stale_records)
     sync_status = read(status.sync_status)

@@ -1,7 +1,7 @@
 """`store.threads`."""
 
+from lucky_local._checkpoints import threads
 from lucky_local._face import D, Face, read, write
-from lucky_local._ops.checkpoints import threads
 
 
 class Threads(Face[D]):

@@ -1,10 +1,7 @@
 """`store.nodes` and `store.messages`."""
 
 from lucky_local._face import D, Face, read, write
-from lucky_local._ops import (
-    messages,
-    nodes,
-)
+from lucky_local._recording import messages, nodes
 
 
 class Nodes(Face[D]):

@@ -12,7 +12,7 @@ from lucky_local.cli.options import Db
 from lucky_schema.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from lucky_sync.auth import Account
+    from lucky_sync.remote.auth import Account
     from lucky_sync.settings import Settings
 
 T = TypeVar("T")
@@ -67,8 +67,8 @@ def _ask(label: str, hidden: bool = False, twice: bool = False) -> str:
 
 
 def _as_account(settings: "Settings", work: Callable[["Account"], Awaitable[T]]) -> T:
-    from lucky_sync.auth import Account
-    from lucky_sync.transport import Transport
+    from lucky_sync.remote.auth import Account
+    from lucky_sync.remote.transport import Transport
 
     async def connected() -> T:
         async with Transport(settings.url()) as transport:

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from lucky_local._ops.audits.lag import Lag
-from lucky_local._ops.audits.trail import whole_task_id
+from lucky_local._audits.lag import Lag
+from lucky_local._audits.trail import whole_task_id
 from lucky_local.cli import listing, output
 from lucky_local.cli.listing import MOST, PAGE, Offset, Since, Until
 from lucky_local.cli.options import Db, Json, open_store, shared_options
@@ -101,7 +101,7 @@ def import_audits(
     as_json: Json = False,
 ) -> None:
     """Copy task_audits from a SQLite database in the v20 or v21 layout. Repeating adds nothing."""
-    from lucky_local._ops.audits.importing import StagedAudits
+    from lucky_local._audits.importing import StagedAudits
 
     with closing(StagedAudits()) as staged:
         with output.progress_bar() as advance:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from lucky_local._ops.traces import seconds
-from lucky_local._wording import short
+from lucky_local._core.formatting import short
+from lucky_local._recording.trace_tree import seconds
 from lucky_local.cli import listing, output
 from lucky_local.cli.listing import PAGE, Limit, Offset, OfRun, OfWorkflow, Since, Until, whole_id
 from lucky_local.cli.options import Db, Json, hand_down, open_store

@@ -9,12 +9,12 @@ import typer
 
 from lucky_local.cli import online, output
 from lucky_local.cli.options import Db, Json, duration, open_store
-from lucky_schema.asyncdb import AsyncDatabase
+from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.kinds import now
 
 if TYPE_CHECKING:
-    from lucky_sync.prune import PruneReport
-    from lucky_sync.rounds import Progress
+    from lucky_sync.maintenance.prune import PruneReport
+    from lucky_sync.operations import Progress
 
 app = typer.Typer()
 
@@ -27,7 +27,7 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Make a consistent copy of the file. Others may go on writing."""
-    from lucky_schema.backup import back_up
+    from lucky_schema.engine.backup import back_up
 
     with open_store(db) as store:
         copy = back_up(store._database, path.expanduser(), replace=force)
@@ -50,7 +50,7 @@ def delete(
     as_json: Json = False,
 ) -> None:
     """Delete what was never sent. That is a run, workflow, version or invocation."""
-    from lucky_sync.discard import discard, find
+    from lucky_sync.maintenance.delete import discard, find
 
     if not yes and sys.stdin.isatty():
         counts = online.in_turn(db, lambda c: discard(c, find(c, row_id, kind), only_count=True))
@@ -76,11 +76,11 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Free the space of old nodes and messages. The server must hold them unaltered."""
-    from lucky_sync import prune as pruning
-    from lucky_sync import rounds
+    from lucky_sync import operations
+    from lucky_sync.maintenance import prune as pruning
 
     async def work(database: AsyncDatabase, bar: "Progress") -> "PruneReport":
-        async with rounds.linked(database, bar) as link:
+        async with operations.linked(database, bar) as link:
             return await pruning.prune(
                 link, now() - older_than, lambda n: bar.advanced("Pruning", n)
             )

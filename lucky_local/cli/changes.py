@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from lucky_local._ops.differences import FieldChange, VersionDiff
+from lucky_local._evolution.version_diff import FieldChange, VersionDiff
 from lucky_local.cli import output
 
 _LABELS = {"system_prompt": "prompt", "llm_model": "model", "handoffs": "hand-offs"}

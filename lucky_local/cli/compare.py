@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from lucky_local._ops.comparison import SIGNIFICANT, Comparison
-from lucky_local._wording import short
+from lucky_local._core.formatting import short
+from lucky_local._evaluation.comparison import SIGNIFICANT, Comparison
 from lucky_local.cli import output
 from lucky_local.cli.changes import print_diff
 from lucky_local.cli.listing import whole_id

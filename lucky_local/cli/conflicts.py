@@ -6,11 +6,11 @@ import typer
 
 from lucky_local.cli import online, output, sync
 from lucky_local.cli.options import Db, Json, hand_down, open_store
-from lucky_schema.asyncdb import AsyncDatabase
+from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_sync.reports import SyncReport
 
 if TYPE_CHECKING:
-    from lucky_sync.rounds import Progress
+    from lucky_sync.operations import Progress
 
 app = typer.Typer()
 group = typer.Typer()
@@ -34,7 +34,7 @@ def list_conflicts(
     """List the rows that were set aside, or settle one."""
     if hand_down(context, db=db, as_json=as_json):
         return
-    from lucky_sync import conflicts
+    from lucky_sync.reconcile import conflicts
 
     with open_store(db) as store:
         found = store._database.read(
@@ -61,7 +61,7 @@ def retry(
     as_json: Json = False,
 ) -> None:
     """Send a row again, now that the cause is gone. It also undoes keep-local."""
-    from lucky_sync import conflicts
+    from lucky_sync.reconcile import conflicts
 
     online.in_turn(
         db, lambda c: conflicts.retry(c, conflicts.find(c, row_id, table) if row_id else None)
@@ -72,7 +72,7 @@ def retry(
 @group.command("keep-local")
 def keep_local(row_id: RowId, table: TableName = None, db: Db = None) -> None:
     """Stop trying to send a row, and the rows that depend on it."""
-    from lucky_sync import conflicts
+    from lucky_sync.reconcile import conflicts
 
     online.in_turn(db, lambda c: conflicts.keep_local(c, conflicts.find(c, row_id, table)))
     output.say(f"{row_id} stays local, with the rows that depend on it.")
@@ -81,14 +81,15 @@ def keep_local(row_id: RowId, table: TableName = None, db: Db = None) -> None:
 @group.command("keep-mine")
 def keep_mine(row_id: RowId, table: TableName = None, db: Db = None, as_json: Json = False) -> None:
     """For a row of your own: replace the server's copy with this file's, and sync."""
-    from lucky_sync import conflicts, rounds
-    from lucky_sync.push import Pusher
+    from lucky_sync import operations
+    from lucky_sync.outbound.push import Pusher
+    from lucky_sync.reconcile import conflicts
 
     async def replace(database: AsyncDatabase, bar: "Progress") -> SyncReport:
         key = await database.read(lambda connection: conflicts.find(connection, row_id, table))
-        async with rounds.linked(database, bar) as link:
+        async with operations.linked(database, bar) as link:
             pusher = Pusher(link, replacing=await conflicts.keep_mine(link, key))
-            return await rounds.exchange(link, pusher, False, bar)
+            return await operations.exchange(link, pusher, False, bar)
 
     sync.conclude(online.run(db, replace), as_json)
 
@@ -98,11 +99,12 @@ def keep_theirs(
     row_id: RowId, table: TableName = None, db: Db = None, as_json: Json = False
 ) -> None:
     """For a row of your own: replace this file's copy with the server's, and sync."""
-    from lucky_sync import conflicts, rounds
+    from lucky_sync import operations
+    from lucky_sync.reconcile import conflicts
 
     async def take(database: AsyncDatabase, bar: "Progress") -> None:
         key = await database.read(lambda connection: conflicts.find(connection, row_id, table))
-        async with rounds.linked(database, bar) as link:
+        async with operations.linked(database, bar) as link:
             await conflicts.keep_theirs(link, key)
 
     online.run(db, take)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from lucky_local._ops.datasets import by_row
-from lucky_local._ops.datasets import cases as dataset_cases
+from lucky_local._datasets import cases as dataset_cases
+from lucky_local._datasets import records as dataset_rows
 from lucky_local.cli import listing, output
 from lucky_local.cli.listing import MOST, Offset, whole_id
 from lucky_local.cli.options import Db, Json, hand_down, open_for_import, open_store
@@ -71,7 +71,7 @@ def list_(db: Db = None, as_json: Json = False) -> None:
     """List datasets, with the size of each one's latest version."""
     with open_store(db) as store:
         found = store._database.read(
-            lambda db: [dataset_cases.summary(db, each) for each in by_row.list_datasets(db)]
+            lambda db: [dataset_cases.summary(db, each) for each in dataset_rows.list_datasets(db)]
         )
     if as_json:
         output.as_json(found)

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from lucky_local import Store, SyncError
-from lucky_local._location import default_file, named_file
-from lucky_local._wording import short
+from lucky_local._core.formatting import short
+from lucky_local._store.location import default_file, named_file
 from lucky_local.cli import online, output
 from lucky_local.cli.options import UNSETTLED, Json, open_store
 from lucky_local.cli.words import Dollars

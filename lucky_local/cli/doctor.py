@@ -4,7 +4,7 @@ import asyncio
 
 import typer
 
-from lucky_local._location import locate
+from lucky_local._store.location import locate
 from lucky_local.cli import output
 from lucky_local.cli.options import Db, Json
 
@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def doctor(db: Db = None, as_json: Json = False) -> None:
     """Check the file, settings and server. Each finding has its fix."""
-    from lucky_sync.doctor import examine
+    from lucky_sync.maintenance.doctor import examine
 
     findings = asyncio.run(examine(locate(db)))
     if as_json:

@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar, overload
 import typer
 
 from lucky_local import Store, WorkflowVersion
-from lucky_local._ops.standings import VersionScore
+from lucky_local._evolution.rankings import VersionScore
 from lucky_local.cli import output
 from lucky_local.cli.options import moment
 from lucky_local.cli.words import Dollars

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from lucky_local.cli import output
 from lucky_local.cli.options import open_store
-from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.jobs import Job
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.jobs import Job
 from lucky_sync.reports import PullReport, RowProblem, SyncReport
 
 if TYPE_CHECKING:
-    from lucky_sync.rounds import Progress
+    from lucky_sync.operations import Progress
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def run(
     create: bool = False,
 ) -> T:
     """Run `work` on the store, with a progress bar."""
-    from lucky_sync.rounds import Progress
+    from lucky_sync.operations import Progress
 
     with open_store(db, create=create) as store, output.progress_bar() as advance:
 
@@ -41,7 +41,7 @@ def run(
 
 def in_turn(db: str | None, job: Job[T]) -> T:
     """Write to the store offline, while no push is under way."""
-    from lucky_sync import locks
+    from lucky_sync.local import locks
 
     async def write(database: AsyncDatabase, bar: "Progress") -> T:
         async with locks.turn(database.blocking, bar.waiting_for_turn):

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from lucky_local._location import locate, open_database
-from lucky_local._store import Store
+from lucky_local._store.blocking import Store
+from lucky_local._store.location import locate, open_database
 from lucky_schema.errors import NotFound
 from lucky_schema.kinds import now
 

@@ -24,12 +24,14 @@ def pull(
     as_json: Json = False,
 ) -> None:
     """Bring teammates' rows into the file. Filters may be repeated, and add up."""
-    from lucky_sync import rounds, settings
+    from lucky_sync import operations, settings
 
     settings.load().url()  # before a file is made for nothing
     filters = {"run": run, "workflow": workflow, "thread": thread}
     scopes = [(kind, each) for kind, ids in filters.items() for each in ids or ()]
-    report = online.run(db, lambda database, bar: rounds.pull(database, scopes, bar), create=True)
+    report = online.run(
+        db, lambda database, bar: operations.pull(database, scopes, bar), create=True
+    )
     if as_json:
         output.as_json(report)
     else:

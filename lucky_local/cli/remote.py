@@ -10,7 +10,7 @@ from lucky_local.cli import output
 from lucky_local.cli.options import Db, Json
 
 if TYPE_CHECKING:
-    from lucky_sync.setup import Exposure
+    from lucky_sync.remote.setup import Exposure
 
 app = typer.Typer()
 group = typer.Typer(help="Set up the team's project, and manage its members.", no_args_is_help=True)
@@ -23,7 +23,7 @@ _WHO = {"anon": "anyone with the publishable key", "authenticated": "anyone sign
 @group.command()
 def sql(db: Db = None) -> None:
     """Print the whole server schema, for the SQL editor of a project that has none of it."""
-    from lucky_sync import setup
+    from lucky_sync.remote import setup
 
     sys.stdout.buffer.write(f"{setup.whole_schema()}\n".encode())
 
@@ -50,7 +50,7 @@ def setup(
     as_json: Json = False,
 ) -> None:
     """Apply the migrations that the project lacks. Safe to repeat."""
-    from lucky_sync.setup import set_up
+    from lucky_sync.remote.setup import set_up
 
     report = set_up(database_url, private_messages=private_messages)
     if as_json:
@@ -101,6 +101,7 @@ def remove_member(email: Email, db: Db = None) -> None:
 
 
 def _set_member(email: str, is_member: bool) -> bool:
-    from lucky_sync import members, settings
+    from lucky_sync import settings
+    from lucky_sync.remote import members
 
     return asyncio.run(members.set_member(settings.load(), email, is_member))

@@ -7,8 +7,8 @@ import typer
 from typer.core import TyperGroup
 
 from lucky_local import EvolutionRun, Store
-from lucky_local._ops.standings import GenerationStats, VersionScore
-from lucky_local._wording import short
+from lucky_local._core.formatting import short
+from lucky_local._evolution.rankings import GenerationStats, VersionScore
 from lucky_local.cli import listing, output
 from lucky_local.cli.listing import PAGE, Limit, Offset, whole_id
 from lucky_local.cli.options import Db, Json, hand_down, open_store

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from lucky_local import Store, WorkflowVersion
-from lucky_local._ops.traces import Trace
+from lucky_local._recording.trace_tree import Trace
 from lucky_local.cli import listing, output, runs
 from lucky_local.cli.options import Db, Json, open_store
 from lucky_local.cli.tree import print_tree

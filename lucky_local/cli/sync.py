@@ -11,7 +11,7 @@ import typer
 
 from lucky_local.cli import online, output
 from lucky_local.cli.options import UNSETTLED, Db, Json, duration, open_store
-from lucky_schema.asyncdb import AsyncDatabase
+from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_sync.reports import SyncReport
 
 app = typer.Typer()
@@ -58,11 +58,11 @@ def sync(
 def once(
     db: str | None, *, pull: bool = False, resend: bool = False, as_json: bool = False
 ) -> None:
-    from lucky_sync import rounds
+    from lucky_sync import operations
 
     report = online.run(
         db,
-        lambda database, bar: rounds.sync(database, pull=pull, resend=resend, progress=bar),
+        lambda database, bar: operations.sync(database, pull=pull, resend=resend, progress=bar),
         create=pull,
     )
     conclude(report, as_json)
@@ -78,7 +78,8 @@ def conclude(report: SyncReport, as_json: bool) -> None:
 
 
 def _preview(db: str | None, as_json: bool) -> None:
-    from lucky_sync import preview, settings
+    from lucky_sync import settings
+    from lucky_sync.outbound import preview
 
     has_key = settings.load().secret_key is not None
     with open_store(db) as store:
@@ -108,20 +109,22 @@ class _Lines(logging.Handler):
 
 
 def _run_daemon(db: str | None, interval: timedelta | None, pull: bool) -> None:
-    from lucky_sync import daemon
+    from lucky_sync.daemon import loop as daemon_loop
 
-    daemon.log.addHandler(_Lines())
-    daemon.log.setLevel(logging.INFO)
+    daemon_loop.log.addHandler(_Lines())
+    daemon_loop.log.setLevel(logging.INFO)
 
     async def until_signalled(database: AsyncDatabase) -> None:
         seconds = interval.total_seconds() if interval else None
-        running = asyncio.ensure_future(daemon.Daemon(database, interval=seconds, pull=pull).run())
+        running = asyncio.ensure_future(
+            daemon_loop.Daemon(database, interval=seconds, pull=pull).run()
+        )
         loop = asyncio.get_running_loop()
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, lambda *_: loop.call_soon_threadsafe(running.cancel))
         with suppress(asyncio.CancelledError):
             await running
-        daemon.log.info("Stopped")
+        daemon_loop.log.info("Stopped")
 
     # A service may start before the first program has recorded anything.
     with open_store(db, create=True) as store:

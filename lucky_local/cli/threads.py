@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from lucky_local._ops.checkpoints.threads import require_thread, thread_name
-from lucky_local._store import Store
+from lucky_local._checkpoints.threads import require_thread, thread_name
+from lucky_local._store.blocking import Store
 from lucky_local.cli import listing, output
 from lucky_local.cli.listing import PAGE, Limit, Offset
 from lucky_local.cli.options import Db, Json, open_store

@@ -32,9 +32,9 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Record each trace as an invocation. Importing it again adds nothing."""
-    from lucky_local._spans import importing
-    from lucky_local._spans.naming import Naming
-    from lucky_local._spans.recorder import Recorder
+    from lucky_local._traces import importing
+    from lucky_local._traces.naming import Naming
+    from lucky_local._traces.recorder import Recorder
 
     recorder = Recorder(Naming(workflow, version), lambda text: output.note(f"Warning: {text}"))
     with importing.traces_in(files) as found, open_store(db, create=True) as store:

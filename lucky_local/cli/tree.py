@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from lucky_local import Message
-from lucky_local._ops.traces import Trace, TraceNode
+from lucky_local._recording.trace_tree import Trace, TraceNode
 from lucky_local.cli import output
 from lucky_local.cli.words import Dollars, Seconds, error_text, lines_of
 

@@ -19,10 +19,10 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check that the server has what this file has."""
-    from lucky_sync import rounds
+    from lucky_sync import operations
 
     report = online.run(
-        db, lambda database, bar: rounds.verify(database, repair=repair, progress=bar)
+        db, lambda database, bar: operations.verify(database, repair=repair, progress=bar)
     )
     wrong = report.missing + report.differing
     if as_json:

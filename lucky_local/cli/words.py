@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lucky_local._wording import dollars, duration, one_line, text_of
+from lucky_local._core.formatting import dollars, duration, one_line, text_of
 
 
 class Dollars(float):

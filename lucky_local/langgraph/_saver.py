@@ -18,16 +18,16 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lucky_local._async_store import AsyncStore
-from lucky_local._ops import job_for
-from lucky_local._ops.checkpoints import loading, pruning, saving, threads
-from lucky_local._ops.checkpoints.blobs import Cache
-from lucky_local._ops.checkpoints.loading import Loaded, Place
-from lucky_local._store import Store
+from lucky_local._checkpoints import loading, pruning, saving, threads
+from lucky_local._checkpoints.blobs import Cache
+from lucky_local._checkpoints.loading import Loaded, Place
+from lucky_local._core.operation import job_for
+from lucky_local._store.asynchronous import AsyncStore
+from lucky_local._store.blocking import Store
 from lucky_local.langgraph import _translate
-from lucky_schema.asyncdb import AsyncDatabase
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.jobs import Job, T
 from lucky_schema.errors import InvalidInput
-from lucky_schema.jobs import Job, T
 from lucky_schema.kinds import Choice, refuse
 
 _STRATEGIES = {"keep_latest": pruning.keep_latest, "delete": pruning.keep_none}

@@ -16,11 +16,11 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from lucky_local._ops.checkpoints.blobs import LARGEST_VALUE
-from lucky_local._ops.checkpoints.content import Typed, Value
-from lucky_local._ops.checkpoints.loading import History, Loaded, Place
-from lucky_local._ops.checkpoints.saving import NewCheckpoint, NewWrite
-from lucky_local._ops.checkpoints.threads import thread_name
+from lucky_local._checkpoints.blobs import LARGEST_VALUE
+from lucky_local._checkpoints.content import Typed, Value
+from lucky_local._checkpoints.loading import History, Loaded, Place
+from lucky_local._checkpoints.saving import NewCheckpoint, NewWrite
+from lucky_local._checkpoints.threads import thread_name
 from lucky_local.langgraph import _foreign
 from lucky_schema.errors import InvalidInput, warn
 from lucky_schema.kinds import ID, refuse

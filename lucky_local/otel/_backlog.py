@@ -7,13 +7,13 @@ from sqlite3 import Connection
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from lucky_local._ops.invocations import INVOCATIONS
-from lucky_local._spans.model import Span
-from lucky_local._spans.recorder import Recorder
+from lucky_local._recording.invocations import INVOCATIONS
+from lucky_local._traces.model import Span
+from lucky_local._traces.recorder import Recorder
 from lucky_local.otel._convert import convert
 from lucky_local.otel._origins import log, origin_of, store_key
-from lucky_schema import rows
-from lucky_schema.database import Database
+from lucky_schema.engine import rows
+from lucky_schema.engine.database import Database
 from lucky_schema.errors import StorageError
 
 MOST_WAITING = 20_000

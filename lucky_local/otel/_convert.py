@@ -2,7 +2,7 @@
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from lucky_local._spans.model import Event, Span, Status
+from lucky_local._traces.model import Event, Span, Status
 from lucky_local.otel._origins import origin_of
 
 _STATUSES: dict[str, Status] = {"UNSET": "unset", "OK": "ok", "ERROR": "error"}

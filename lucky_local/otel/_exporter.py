@@ -7,18 +7,18 @@ from functools import cache, wraps
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from lucky_local import _leaving
-from lucky_local._async_store import AsyncStore
-from lucky_local._spans.naming import Naming
-from lucky_local._spans.recorder import Recorder
-from lucky_local._store import Store
+from lucky_local._recording import flush_hooks
+from lucky_local._store.asynchronous import AsyncStore
+from lucky_local._store.blocking import Store
+from lucky_local._traces.naming import Naming
+from lucky_local._traces.recorder import Recorder
 from lucky_local.otel._backlog import Backlog
 from lucky_local.otel._origins import log, watch_span_starts
 from lucky_local.otel._writer import Writer
 from lucky_schema.errors import InvalidInput
 from lucky_schema.tables import WorkflowVersion
 
-PATIENCE = 1.0
+EXPORT_WAIT_SECONDS = 1.0
 """Seconds that an export waits for its turn at the file, before it lets the agent go on."""
 
 
@@ -51,7 +51,7 @@ class LuckySpanExporter(SpanExporter):
         self._writer = Writer(database, self._backlog)
         watch_span_starts()
         _watch_batch_processors()
-        _leaving.last_writers.append(self._backlog.write_before_leaving)
+        flush_hooks.last_writers.append(self._backlog.write_before_leaving)
         atexit.register(self.force_flush)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
@@ -61,7 +61,7 @@ class LuckySpanExporter(SpanExporter):
             return SpanExportResult.FAILURE
         try:
             all_taken = self._backlog.add(spans)
-            if self._writer.write(PATIENCE) is not False and all_taken:
+            if self._writer.write(EXPORT_WAIT_SECONDS) is not False and all_taken:
                 return SpanExportResult.SUCCESS
         except Exception:
             log.exception("Could not record spans.")
@@ -78,7 +78,7 @@ class LuckySpanExporter(SpanExporter):
         self.force_flush()
         self._writer.stop()
         atexit.unregister(self.force_flush)
-        _leaving.last_writers.remove(self._backlog.write_before_leaving)
+        flush_hooks.last_writers.remove(self._backlog.write_before_leaving)
         if left := len(self._backlog.spans):
             log.error("The exporter was shut down with %d spans not recorded.", left)
 

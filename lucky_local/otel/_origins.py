@@ -14,9 +14,9 @@ from weakref import WeakValueDictionary
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import SpanContext
 
-from lucky_local._blocks import Node, current_block
-from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Database
+from lucky_local._recording.blocks import Node, current_block
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.database import Database
 from lucky_schema.tables.workflows import FINISHED
 
 log = logging.getLogger("lucky_local.otel")

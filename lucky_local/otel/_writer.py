@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from lucky_local.otel._backlog import Backlog
 from lucky_local.otel._origins import log
-from lucky_schema.database import Database
+from lucky_schema.engine.database import Database
 
 RETRY_SECONDS = 5.0
 _GLANCE_SECONDS = 0.02

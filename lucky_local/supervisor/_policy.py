@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Coroutine
 from typing import Any, Generic, overload
 
-from lucky_local._async_store import AsyncStore
-from lucky_local._ops import job_for
-from lucky_local._ops.audits.events import write_answer, write_failure
-from lucky_local._ops.audits.values import Decision, SupervisorEvent
-from lucky_local._store import Store
+from lucky_local._audits.events import write_answer, write_failure
+from lucky_local._audits.values import Decision, SupervisorEvent
+from lucky_local._core.operation import job_for
+from lucky_local._store.asynchronous import AsyncStore
+from lucky_local._store.blocking import Store
 from lucky_local.supervisor._steps import S, Steps, check_store, run
-from lucky_schema.asyncdb import AsyncDatabase
-from lucky_schema.database import Database
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.database import Database
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import refuse
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any, Generic, overload
 
-from lucky_local._async_store import AsyncStore
-from lucky_local._ops.audits import events
-from lucky_local._ops.audits.values import Decision, SupervisorEvent
-from lucky_local._store import Store
+from lucky_local._audits import events
+from lucky_local._audits.values import Decision, SupervisorEvent
+from lucky_local._store.asynchronous import AsyncStore
+from lucky_local._store.blocking import Store
 from lucky_local.supervisor._policy import BasePolicy, answer, check_event
 from lucky_local.supervisor._steps import NEEDS_ASYNC_STORE, S, Steps, check_store, run
 from lucky_schema.errors import InvalidInput

@@ -8,8 +8,8 @@ import inspect
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from lucky_local._async_store import AsyncStore
-from lucky_local._store import Store
+from lucky_local._store.asynchronous import AsyncStore
+from lucky_local._store.blocking import Store
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import refuse
 

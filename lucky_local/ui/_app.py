@@ -11,8 +11,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from lucky_local._location import open_database
-from lucky_local._store import Store
+from lucky_local._store.blocking import Store
+from lucky_local._store.location import open_database
 from lucky_local.ui._guard import guarded
 from lucky_local.ui._pages import (
     audits,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from lucky_local import _wording
-from lucky_local._wording import clip, count, unwrapped
+from lucky_local._core import formatting
+from lucky_local._core.formatting import clip, count, unwrapped
 from lucky_schema.kinds import now
 
 NOTHING = "\N{EN DASH}"
@@ -27,7 +27,7 @@ def visible(value: object) -> object:
 
 def short(row_id: str, width: int = 22) -> str:
     """A derived version as the commands write it. A time-ordered ID differs at its end."""
-    row_id = _wording.short(row_id)
+    row_id = formatting.short(row_id)
     return row_id if len(row_id) <= width else f"{row_id[: width - 9].rstrip('-')}…{row_id[-6:]}"
 
 
@@ -36,7 +36,7 @@ def preview(value: Any, width: int = 160) -> str:
     if isinstance(value, dict) and len(value) == 1:
         [inner] = value.values()
         value = inner if isinstance(inner, str) else value
-    return "" if value is None else _wording.one_line(value, width)
+    return "" if value is None else formatting.one_line(value, width)
 
 
 class Block(NamedTuple):
@@ -87,11 +87,11 @@ def score(value: float | None, sign: str = "-") -> str:
 
 
 def money(usd: float | None) -> str:
-    return _wording.dollars(usd, 2 if abs(usd) >= 1 else 4) if usd else NOTHING
+    return formatting.dollars(usd, 2 if abs(usd) >= 1 else 4) if usd else NOTHING
 
 
 def seconds(value: float | None) -> str:
-    return NOTHING if value is None else _wording.duration(value)
+    return NOTHING if value is None else formatting.duration(value)
 
 
 def milliseconds(value: float | None) -> str:

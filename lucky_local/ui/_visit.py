@@ -15,10 +15,10 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from lucky_local._ops import overview_sync
-from lucky_local._store import Store
+from lucky_local._store.blocking import Store
 from lucky_local.ui import _formats
 from lucky_local.ui._changes import changed_words
+from lucky_local.ui._queries import sync_summary
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import now
 
@@ -121,7 +121,7 @@ class Visit:
         return self.store._database.read(lambda db: query(db, *args, **kwargs))
 
     def surroundings(self) -> dict[str, Any]:
-        return {"path": self.path, "pulse": self.read(overview_sync.pulse)}
+        return {"path": self.path, "pulse": self.read(sync_summary.pulse)}
 
     def show(self, template: str, /, **values: Any) -> Response:
         return render(self.request, template, **self.surroundings(), **values)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import TIME
-from lucky_sync import outbox, privacy, state
+from lucky_sync.local import outbox, state
+from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.reports import SyncStatus
 
 _UNIX_EPOCH_AS_JULIAN_DAY = 2440587.5
@@ -31,7 +32,7 @@ class Backlog(NamedTuple):
 
 def backlog(db: Connection, *, system: bool = True) -> Backlog:
     """Without `system`, checkpoints are not counted. They may pile up, unsent, for good."""
-    rules, held = privacy.load(db), Counter[str](dict(db.execute(_HELD)))
+    rules, held = privacy_rules.load(db), Counter[str](dict(db.execute(_HELD)))
     for cause, count in outbox.waiters(db).items():
         held["kept_local" if outbox.stays_local(db, cause) else "waiting"] += count
     pending, checkpoints, private, times = 0, 0, 0, []
@@ -88,7 +89,7 @@ def daemon_pid(db: Connection) -> int | None:
     pid: int | None = state.get(db, "daemon")
     if pid is None:
         return None
-    from lucky_sync import locks  # filelock is slow to import, and most files have no daemon
+    from lucky_sync.local import locks  # filelock is slow to import, and most files have no daemon
 
     path = db.execute("PRAGMA database_list").fetchone()[2]
     return pid if not path or locks.is_taken(Path(path), "daemon") else None

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lucky_local import InvalidInput, LuckyWarning, NotFound, PersistenceError
-from lucky_local._ops.audits.importing import StagedAudits
+from lucky_local._audits.importing import StagedAudits
 from tests.audits.samples import NOON, TO_V21, V20, old_database
 
 SECOND = timedelta(seconds=1)

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from lucky_local import InvalidInput
-from lucky_local._ops.audits.lag import Lag, lag_over_time
+from lucky_local._audits.lag import Lag, lag_over_time
 from tests.audits.samples import NOON, add_raw, decide
 
 HOUR = timedelta(hours=1)

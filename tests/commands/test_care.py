@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pytest
 
 import lucky_local
-from lucky_schema.asyncdb import AsyncDatabase
-from lucky_sync import rounds
-from lucky_sync.prune import prune
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_sync import operations
+from lucky_sync.maintenance.prune import prune
 from tests.samples import add_invocation, add_version
 
 LONG_AGO = "2020-01-01T00:00:00Z"
@@ -167,7 +167,7 @@ def test_a_second_prune_frees_the_space_that_an_interrupted_one_left(lucky, mine
         raise InterruptedError
 
     async def interrupted():
-        async with rounds.linked(AsyncDatabase(mine.store._database), rounds.QUIET) as link:
+        async with operations.linked(AsyncDatabase(mine.store._database), operations.QUIET) as link:
             await prune(link, datetime(2021, 1, 1, tzinfo=UTC), interrupt)
 
     with mine.settings(), pytest.raises(InterruptedError):

@@ -171,7 +171,7 @@ def test_a_keep_mine_that_is_killed_leaves_the_clash_as_it_was(second, server, r
     program = """if True:
         import os, signal
         from lucky_local.cli import main
-        from lucky_sync import receipt
+        from lucky_sync.outbound import receipt
 
         receipt.settle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         main()

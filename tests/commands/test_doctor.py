@@ -5,7 +5,7 @@ import json
 import pytest
 
 import lucky_local
-from lucky_sync.doctor import has_wal_reset_fix
+from lucky_sync.maintenance.doctor import has_wal_reset_fix
 from tests.samples import add_invocation, add_version
 
 

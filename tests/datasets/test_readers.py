@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import lucky_local
 from lucky_local import InvalidInput, LuckyWarning
-from lucky_local._files import json_stream
+from lucky_local._readers import json_stream
 
 CASES = [("Café, or\ntea?", "007"), ('Say "hi"', "hi")]
 OBJECTS = [{"q": q, "a": a} for q, a in CASES]

@@ -2,7 +2,7 @@ import pytest
 
 import lucky_local
 from lucky_local import InvalidInput, NotFound
-from lucky_local._files import scratch
+from lucky_local._readers import scratch
 from tests.samples import add_invocation, add_version
 
 

@@ -24,7 +24,7 @@ tracer = provider.get_tracer("script")
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(_exporter, "PATIENCE", 0.05)
+    monkeypatch.setattr(_exporter, "EXPORT_WAIT_SECONDS", 0.05)
 
 
 def run_script(text):

@@ -10,10 +10,10 @@ from functools import partial
 import pytest
 
 import lucky_local
-from lucky_local._spans import importing
-from lucky_local._spans.naming import Naming
-from lucky_local._spans.otlp import read_spans
-from lucky_local._spans.recorder import Recorder
+from lucky_local._traces import importing
+from lucky_local._traces.naming import Naming
+from lucky_local._traces.otlp import read_spans
+from lucky_local._traces.recorder import Recorder
 from tests.otel.spans import INVOCATION, START, chat, document, nodes_of, otlp_span, said, save
 
 SPANS = [

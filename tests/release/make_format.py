@@ -12,7 +12,7 @@ import lucky_local
 from lucky_local.langgraph import LuckySaver
 from lucky_local.supervisor import BasePolicy, Decision, Supervisor
 from lucky_schema.migrate import FORMAT
-from lucky_sync import privacy
+from lucky_sync.privacy import rules as privacy_rules
 from tests.checkpoints.graphs import delta_graph
 from tests.samples import DSL, add_invocation, add_version
 from tests.supabase_server import SupabaseServer
@@ -62,7 +62,7 @@ def fill(store, folder):
     saver.prune(["pruned"])
 
     add_version(store, "private_v", "private")
-    store._database.write(lambda db: privacy.keep_local(db, "private"))
+    store._database.write(lambda db: privacy_rules.keep_local(db, "private"))
     store.sync()
 
     with lucky_local.open(":memory:") as other:

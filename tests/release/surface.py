@@ -8,8 +8,8 @@ from importlib import import_module
 from typer.main import get_command
 
 import lucky_local
-from lucky_local._blocks import Invocation, Node
 from lucky_local._face import Face
+from lucky_local._recording.blocks import Invocation, Node
 from lucky_local.cli.app import app
 from lucky_schema.tables import Row
 

@@ -11,7 +11,7 @@ import lucky_local
 from lucky_local import IncompatibleFile, StorageError
 from lucky_schema import migrate
 from tests.samples import add_invocation, add_version
-from tests.store.support import shell
+from tests.support import shell
 
 
 def files():

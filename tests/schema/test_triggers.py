@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from tests.samples import DSL, add_invocation, add_version
-from tests.store.support import shell, unchanged
+from tests.support import shell, unchanged
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.samples import add_version
-from tests.store.support import refused, said, say, start_node
+from tests.support import refused, said, say, start_node
 
 MIB = 1024 * 1024
 

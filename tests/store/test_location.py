@@ -8,7 +8,7 @@ import pytest
 
 import lucky_local
 from lucky_local import InvalidInput, StorageError
-from tests.store.support import database_of, python, say
+from tests.support import database_of, python, say
 
 
 def opened_at(*path):

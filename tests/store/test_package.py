@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import lucky_local
-from tests.store.support import python
+from tests.support import python
 
 ROOT = Path(__file__).parents[2]
 

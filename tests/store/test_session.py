@@ -19,7 +19,7 @@ from lucky_local import (
     WorkflowInvocation,
     WorkflowVersion,
 )
-from tests.store.support import contents, day, refused, said, say, shell, start_node, unchanged
+from tests.support import contents, day, refused, said, say, shell, start_node, unchanged
 
 
 def message(payload, **columns):

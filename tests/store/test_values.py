@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import lucky_local
 from lucky_local import InvalidInput, LuckyWarning
 from tests.samples import add_version
-from tests.store.support import day, refused, said, say, shell, start_node
+from tests.support import day, refused, said, say, shell, start_node
 
 AN_ID = uuid.UUID(int=7)
 JSON = st.recursive(

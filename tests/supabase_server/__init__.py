@@ -16,7 +16,7 @@ import psycopg
 from dotenv import dotenv_values
 from filelock import FileLock
 
-from lucky_sync import setup
+from lucky_sync.remote import setup
 
 HERE = Path(__file__).parent
 MODULES = HERE / "node_modules"

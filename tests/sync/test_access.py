@@ -6,8 +6,9 @@ import json
 import pytest
 
 from lucky_local import NotFound, SyncPaused
-from lucky_sync import members, settings, setup
-from lucky_sync.server import SCHEMA
+from lucky_sync import settings
+from lucky_sync.remote import members, setup
+from lucky_sync.remote.server import SCHEMA
 from tests.samples import add_invocation, add_version
 from tests.sync.records import fill_every_table, say, start
 from tests.sync.sides import TEAM, assert_same, ids, on_server, set_aside

@@ -13,10 +13,12 @@ import pytest
 from tenacity import RetryCallState
 
 from lucky_local import SyncError
-from lucky_schema.asyncdb import AsyncDatabase
-from lucky_sync import daemon, outbox, status
-from lucky_sync import server as calls
-from lucky_sync.background import Errand
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_sync import status
+from lucky_sync.daemon import loop as daemon_loop
+from lucky_sync.daemon.background import Errand
+from lucky_sync.local import outbox
+from lucky_sync.remote import server as calls
 from tests.proxy import answer
 from tests.samples import add_version
 from tests.supabase_server import wait_until
@@ -27,15 +29,17 @@ from tests.sync.sides import assert_same, ids, in_file, shell
 @pytest.fixture
 def run(mine, proxy, monkeypatch, caplog):
     """Starts a daemon for `mine` on a thread."""
-    caplog.set_level(logging.INFO, daemon.log.name)
-    monkeypatch.setattr(daemon, "LOOK_EVERY", 0.05)
-    monkeypatch.setattr(daemon, "PULL_EVERY", 0.05)
+    caplog.set_level(logging.INFO, daemon_loop.log.name)
+    monkeypatch.setattr(daemon_loop, "LOOK_EVERY", 0.05)
+    monkeypatch.setattr(daemon_loop, "PULL_EVERY", 0.05)
     monkeypatch.setattr(calls, "PAUSE", 0)
     with ExitStack() as stopping:
 
         def start_daemon(**options):
             stopping.enter_context(mine.settings())
-            errand = Errand(mine.store._database, lambda db: daemon.Daemon(db, **options).run())
+            errand = Errand(
+                mine.store._database, lambda db: daemon_loop.Daemon(db, **options).run()
+            )
             stopping.callback(errand.cancel)
             return errand
 
@@ -69,11 +73,11 @@ def caught_up(laptop):
 
 
 def lines(caplog):
-    return [record.getMessage() for record in caplog.records if record.name == daemon.log.name]
+    return [record.getMessage() for record in caplog.records if record.name == daemon_loop.log.name]
 
 
 def test_a_file_event_wakes_it_without_the_timer(run, mine, server, monkeypatch):
-    monkeypatch.setattr(daemon, "LOOK_EVERY", 3600)
+    monkeypatch.setattr(daemon_loop, "LOOK_EVERY", 3600)
     run()
     caught_up(mine)
 
@@ -88,7 +92,7 @@ def test_commits_are_sent_when_the_watcher_does_not_work(run, mine, server, monk
     def broken(*arguments, **options):
         raise OSError("No watches are left")
 
-    monkeypatch.setattr(daemon, "awatch", broken)
+    monkeypatch.setattr(daemon_loop, "awatch", broken)
     run()
     wait_until(lambda: "Cannot watch" in caplog.text, "the warning")
     add_version(mine.store)
@@ -141,10 +145,10 @@ def test_it_backs_off_while_offline_and_catches_up_by_itself(run, mine, server, 
 
 
 def test_waits_grow_with_jitter_up_to_a_minute(file_store):
-    failing = daemon.Daemon(AsyncDatabase(file_store._database))
+    failing = daemon_loop.Daemon(AsyncDatabase(file_store._database))
     waits = [failing._backoff(RetryCallState(None, None, (), {})) for _ in range(2000)]
     assert 0.25 <= waits[0] <= 0.5
-    assert 50 < max(waits) <= daemon.LONGEST_BACKOFF
+    assert 50 < max(waits) <= daemon_loop.LONGEST_BACKOFF
     assert len(set(waits)) > 1000
 
 

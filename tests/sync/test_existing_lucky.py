@@ -8,7 +8,7 @@ import jwt
 import pytest
 
 from lucky_local import Conflict, SyncPaused
-from lucky_sync import setup
+from lucky_sync.remote import setup
 from tests.laptop import Laptop
 from tests.samples import DSL, add_invocation, add_version
 from tests.supabase_server import SupabaseServer

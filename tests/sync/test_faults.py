@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from lucky_local import Offline, SyncPaused
-from lucky_sync import batch, push
-from lucky_sync import server as calls
+from lucky_sync.outbound import batch, push
+from lucky_sync.remote import server as calls
 from tests.proxy import Proxy, answer, drop, during, lose_reply, redirect
 from tests.samples import add_invocation, add_version
 from tests.sync.records import say, start

@@ -12,8 +12,9 @@ import pytest
 import lucky_local
 from lucky_local import Conflict, NotFound, Offline
 from lucky_schema.catalog import TABLES
-from lucky_sync import pull, push
-from lucky_sync import server as calls
+from lucky_sync.inbound import pull
+from lucky_sync.outbound import push
+from lucky_sync.remote import server as calls
 from tests.proxy import Proxy, Request, drop, during, lose_reply
 from tests.samples import DSL, add_version
 from tests.sync.records import say, start

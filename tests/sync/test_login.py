@@ -14,11 +14,11 @@ import jwt
 import pytest
 
 from lucky_local import InvalidInput, SyncError, SyncPaused
-from lucky_sync import server as calls
 from lucky_sync import settings
-from lucky_sync.auth import Account
-from lucky_sync.logins import LoginFile
-from lucky_sync.transport import Transport
+from lucky_sync.remote import server as calls
+from lucky_sync.remote.auth import Account
+from lucky_sync.remote.logins import LoginFile
+from lucky_sync.remote.transport import Transport
 from tests.proxy import answer, drop
 from tests.samples import add_version
 from tests.supabase_server import PASSWORD

@@ -3,8 +3,9 @@
 import pytest
 
 from lucky_local import InvalidInput, Offline
-from lucky_sync import privacy, push
-from lucky_sync.redact import MARK
+from lucky_sync.outbound import push
+from lucky_sync.privacy import rules as privacy_rules
+from lucky_sync.privacy.redact import MARK
 from tests.proxy import lose_reply
 from tests.samples import DSL, add_invocation, add_version
 from tests.sync.records import add_run, audit, say, start
@@ -35,14 +36,14 @@ def test_keys_are_redacted_by_default_and_the_local_copy_stays_whole(mine, serve
 
 
 def test_the_built_in_formats_can_be_turned_off(mine, server):
-    rule(mine, privacy.use_builtin, False)
+    rule(mine, privacy_rules.use_builtin, False)
     mine.store.feedback.create(content=KEY)
     assert mine.sync().redacted == 0
     assert_same(mine, server)
 
 
 def test_patterns_never_touch_ids(mine, server):
-    rule(mine, privacy.redact, "solver|checker|wfi_1|v1|qa|user|running")
+    rule(mine, privacy_rules.redact, "solver|checker|wfi_1|v1|qa|user|running")
     add_version(mine.store)
     start(mine.store)
     mine.store.nodes.create_node_invocation_start(wf_invocation_id="wfi_1", node_id="solver")
@@ -67,13 +68,13 @@ def test_a_change_from_a_second_laptop_does_not_bring_redactions_home(mine, my_o
 @pytest.mark.parametrize("at_first", [False, True], ids=["added", "removed"])
 def test_changing_a_pattern_makes_no_conflict_of_rows_already_sent(mine, server, at_first):
     if at_first:
-        rule(mine, privacy.redact, "Solve")
+        rule(mine, privacy_rules.redact, "Solve")
     add_version(mine.store)
     add_invocation(mine.store, workflow_input="Solve this")
     say(mine.store, "m1", "Solve that")
     mine.sync()
     was = on_server(server)
-    rule(mine, privacy.redact, "Solve", not at_first)
+    rule(mine, privacy_rules.redact, "Solve", not at_first)
     node = mine.store.nodes.list_invocations("wfi_1")[0]
     mine.store.messages.set_target("m1", node.node_invocation_id)
     mine.store.update_workflow_invocation("wfi_1", feedback="Solved")
@@ -95,7 +96,7 @@ def test_a_pattern_added_after_a_lost_reply_makes_no_conflict(mine, proxy):
     with pytest.raises(Offline):
         mine.sync()
     proxy.heal()
-    rule(mine, privacy.redact, "Solve")
+    rule(mine, privacy_rules.redact, "Solve")
     assert mine.sync().complete
 
 
@@ -103,14 +104,14 @@ def test_a_second_laptops_pattern_makes_no_conflict_of_rows_that_it_pulled(mine,
     add_version(mine.store)
     add_invocation(mine.store, workflow_input="Solve this")
     mine.sync()
-    rule(my_other, privacy.redact, "Solve")
+    rule(my_other, privacy_rules.redact, "Solve")
     my_other.pull()
     my_other.store.update_workflow_invocation("wfi_1", feedback="good")
     assert my_other.sync().complete
 
 
 def test_a_local_workflow_stays_with_its_evals_and_audits_until_released(mine, server, proxy):
-    rule(mine, privacy.keep_local, "hush")
+    rule(mine, privacy_rules.keep_local, "hush")
     add_version(mine.store, "hush_v", "hush")
     add_invocation(mine.store, "hush_i", "hush_v")
     mine.store.evals.create(wf_inv_id="hush_i")
@@ -123,13 +124,13 @@ def test_a_local_workflow_stays_with_its_evals_and_audits_until_released(mine, s
     assert mine.verify(repair=True).matches
     assert mine.sync(resend=True).kept_local == 9
     assert "hush" not in sent(proxy)
-    rule(mine, privacy.keep_local, "hush", False)
+    rule(mine, privacy_rules.keep_local, "hush", False)
     assert mine.sync().sent == 9
     assert_same(mine, server)
 
 
 def test_rows_that_need_a_local_workflow_stay_with_it(mine, server):
-    rule(mine, privacy.keep_local, "hush")
+    rule(mine, privacy_rules.keep_local, "hush")
     add_run(mine.store, workflow_id="hush")
     add_version(mine.store, parent1_id="v_r1_0")
     assert mine.sync().complete
@@ -142,7 +143,7 @@ def test_a_rule_made_while_a_batch_is_being_chosen_applies_to_it(mine, server, m
 
     def overtaken(*arguments):
         batch = choose(*arguments)
-        rule(mine, privacy.keep_local, "qa")
+        rule(mine, privacy_rules.keep_local, "qa")
         return batch
 
     monkeypatch.setattr(push, "choose", overtaken)
@@ -158,5 +159,5 @@ def test_a_rule_made_while_a_batch_is_being_chosen_applies_to_it(mine, server, m
 )
 def test_a_bad_pattern_is_refused(file_store, pattern, cause):
     with pytest.raises(InvalidInput, match=cause):
-        file_store._database.write(lambda db: privacy.redact(db, pattern))
-    assert file_store._database.read(privacy.load) == privacy.Rules()
+        file_store._database.write(lambda db: privacy_rules.redact(db, pattern))
+    assert file_store._database.read(privacy_rules.load) == privacy_rules.Rules()

@@ -3,7 +3,7 @@
 import pytest
 
 from lucky_local import Conflict, NotFound, Offline
-from lucky_sync import pull
+from lucky_sync.inbound import pull
 from tests.proxy import drop, during
 from tests.samples import add_invocation, add_version
 from tests.sync.records import add_generation, add_run, audit, fill_every_table, say, start

@@ -3,7 +3,7 @@
 import pytest
 
 import lucky_local
-from lucky_sync import push
+from lucky_sync.outbound import push
 from tests.samples import DSL, add_invocation, add_version
 from tests.sync.records import add_generation, add_run, fill_every_table, say, start
 from tests.sync.sides import TEAM, assert_same, ids, in_file, on_server, set_aside

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lucky_sync.redact import KEY_FORMATS, MARK, Redactor
+from lucky_sync.privacy.redact import KEY_FORMATS, MARK, Redactor
 
 BUILT_IN = Redactor(KEY_FORMATS)
 FILL = "aB3dE6gH9j"

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from lucky_local import InvalidInput, SyncError
-from lucky_sync import setup
+from lucky_sync.remote import setup
 from tests.samples import add_invocation
 from tests.supabase_server import free_port
 from tests.sync.records import add_run

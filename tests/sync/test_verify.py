@@ -2,7 +2,7 @@
 
 import pytest
 
-from lucky_sync import verify
+from lucky_sync.reconcile import verify
 from tests.samples import add_version
 from tests.sync.records import fill_every_table, say, start
 from tests.sync.sides import TEAM, assert_same, in_file, on_server, set_aside

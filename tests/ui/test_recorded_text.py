@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from lucky_local.ui._visit import url
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import JSON, TEXT, TEXT_LIST
-from lucky_sync import outbox, state
+from lucky_sync.local import outbox, state
 from tests.samples import add_invocation, add_version
 
 MARKUP = "\"'><x-in a=1></title></pre></svg><script>ran=1</script><img src=x onerror=ran=1>{{7*7}}"

@@ -4,9 +4,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from lucky_local._ops import overview_sync
+from lucky_local.ui._queries import sync_summary
 from lucky_schema.errors import SyncError
-from lucky_sync import privacy
+from lucky_sync.privacy import rules as privacy_rules
 from tests.samples import add_invocation, add_version
 
 
@@ -55,8 +55,8 @@ def test_a_teammates_run_cannot_be_stopped_and_says_so(page, serve, mine, theirs
 
 
 def test_rows_that_stay_local_are_not_pending(file_store):
-    file_store._database.write(lambda db: privacy.keep_local(db, "secret"))
+    file_store._database.write(lambda db: privacy_rules.keep_local(db, "secret"))
     add_invocation(file_store, "wfi_1", add_version(file_store, "v1", "secret"))
     add_version(file_store, "v2")
-    pulse = file_store._database.read(overview_sync.pulse)
+    pulse = file_store._database.read(sync_summary.pulse)
     assert pulse.pending.number == file_store.sync_status().pending == 4

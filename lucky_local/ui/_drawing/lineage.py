@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lucky_local._ops.overview import Member
 from lucky_local.ui._drawing.chart import Tick, centre, spaced
+from lucky_local.ui._queries.overview import Member
 
 SHADES = 7
 _MOST_ROWS = 100

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from lucky_local._ops.traces import Trace, TraceNode
+from lucky_local._recording.trace_tree import Trace, TraceNode
 from lucky_schema.kinds import now
 from lucky_schema.tables import NodeInvocation, WorkflowInvocation
 

@@ -4,10 +4,10 @@ from functools import partial
 
 from starlette.responses import Response
 
-from lucky_local._ops import overview
-from lucky_local._ops.audits import lag as audit_lag
+from lucky_local._audits import lag as audit_lag
 from lucky_local.ui._drawing.chart import chart
 from lucky_local.ui._formats import local, milliseconds
+from lucky_local.ui._queries import overview
 from lucky_local.ui._visit import WINDOWS, Visit
 
 _LATEST = 1000

@@ -4,8 +4,8 @@ from functools import partial
 
 from starlette.responses import Response
 
-from lucky_local._ops import overview
-from lucky_local._ops.datasets import cases as dataset_cases
+from lucky_local._datasets import cases as dataset_cases
+from lucky_local.ui._queries import overview
 from lucky_local.ui._visit import Visit
 
 

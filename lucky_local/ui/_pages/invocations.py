@@ -4,10 +4,10 @@ from functools import partial
 
 from starlette.responses import Response
 
-from lucky_local._ops.evolution import GENERATIONS
+from lucky_local._evolution.runs import GENERATIONS
 from lucky_local.ui._drawing.timeline import timeline
 from lucky_local.ui._visit import WINDOWS, Visit, slices_of
-from lucky_schema import rows
+from lucky_schema.engine import rows
 from lucky_schema.tables.workflows import FINISHED
 
 STATUSES = ("queued", "running", *FINISHED)

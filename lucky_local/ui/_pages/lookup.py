@@ -2,7 +2,7 @@
 
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from lucky_local._ops.lookup import Found
+from lucky_local._recording.lookup import Found
 from lucky_local.ui._visit import Visit, url
 from lucky_schema.errors import InvalidInput, NotFound
 

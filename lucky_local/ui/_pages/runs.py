@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from lucky_local._ops import overview, overview_sync
-from lucky_local._ops.evolution import RUNS
+from lucky_local._evolution.runs import RUNS
 from lucky_local.ui._drawing.chart import chart
 from lucky_local.ui._drawing.lineage import SHADES, lineage
 from lucky_local.ui._formats import money, score
+from lucky_local.ui._queries import overview, sync_summary
 from lucky_local.ui._visit import Visit, download, slices_of, url
 from lucky_schema.errors import Conflict, NotFound
 
@@ -38,7 +38,7 @@ def run(visit: Visit) -> Response:
     return visit.show(
         "run.html",
         run=found,
-        refusal=visit.read(overview_sync.is_teammates, RUNS, visit.id) and _NOT_YOURS,
+        refusal=visit.read(sync_summary.is_teammates, RUNS, visit.id) and _NOT_YOURS,
         stats=stats,
         generations=visit.paged(slices_of(stats), 100),
         top=visit.paged(slices_of(ranked), 10, "top"),
@@ -60,7 +60,7 @@ def best(visit: Visit) -> Response:
 
 
 def stop(visit: Visit) -> Response:
-    if visit.read(overview_sync.is_teammates, RUNS, visit.id):
+    if visit.read(sync_summary.is_teammates, RUNS, visit.id):
         raise Conflict(_NOT_YOURS)
     visit.store.evolution.stop_run(visit.id)
     return RedirectResponse(url("/run", id=visit.id), 303)

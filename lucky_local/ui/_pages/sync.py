@@ -5,7 +5,8 @@ from functools import partial
 from starlette.responses import Response
 
 from lucky_local.ui._visit import Visit
-from lucky_sync import conflicts, status
+from lucky_sync import status
+from lucky_sync.reconcile import conflicts
 
 
 def sync(visit: Visit) -> Response:

@@ -4,12 +4,12 @@ from functools import partial
 
 from starlette.responses import Response
 
-from lucky_local._ops import overview
-from lucky_local._ops.evolution import GENERATIONS
-from lucky_local._ops.workflows import WORKFLOWS
+from lucky_local._evolution.runs import GENERATIONS
+from lucky_local._recording.workflows import WORKFLOWS
 from lucky_local.ui._drawing.graph import graph
+from lucky_local.ui._queries import overview
 from lucky_local.ui._visit import Visit, download
-from lucky_schema import rows
+from lucky_schema.engine import rows
 
 _MOST_SCORED = 2500
 """The invocations that one page reads for its scores, unless it is asked for all."""

@@ -1,0 +1,86 @@
+"""Operations too long for one read or write, such as an import.
+
+Each is a plain function whose first parameter is a `Steps`. The async store runs it on a thread.
+"""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from lucky_local._face import Method, without_first_parameter
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.database import Database
+from lucky_schema.engine.jobs import Job
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Progress = Callable[[str, int, int | None], None]
+"""Told the name of a stage, how much of it is done, and its total where that is known."""
+REPORT_EVERY = 1000
+
+
+class Steps:
+    """A long operation's way to the database. No lock is held between its calls."""
+
+    def __init__(self, database: Database, *, joined: bool = False) -> None:
+        self.path: Path | None = database.path
+        self.cancelled = threading.Event()
+        self._read = database.write_joined if joined else database.read
+        self._write = database.write_joined if joined else database.write
+
+    def read(self, job: Job[T]) -> T:
+        return self._read(job)
+
+    def write(self, job: Job[T]) -> T:
+        self._stop_if_cancelled()
+        return self._write(job)
+
+    def reporter(self, progress: Progress | None) -> Progress:
+        """`progress`, which is also where a cancelled operation stops."""
+
+        def report(stage: str, done: int, total: int | None) -> None:
+            self._stop_if_cancelled()
+            if progress:
+                progress(stage, done, total)
+
+        return report
+
+    def _stop_if_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise asyncio.CancelledError
+
+
+async def _off_the_loop(database: AsyncDatabase, work: Callable[[Steps], T]) -> T:
+    joined = database.blocking.is_callers_transaction()
+    steps = Steps(database.blocking, joined=joined)
+    try:
+        if joined:
+            return await database.lane().transactions.run(
+                contextvars.copy_context().run, work, steps
+            )
+        await database.outlast_enclosing_transaction()
+        return await asyncio.to_thread(work, steps)
+    finally:
+        steps.cancelled.set()
+
+
+class in_steps(Method[P, T]):
+    """Like `read` and `write`, for a function that takes a `Steps`."""
+
+    def __init__(self, function: Callable[Concatenate[Steps, P], T]) -> None:
+        super().__init__(function, without_first_parameter(function))
+
+    def _callers(self, database: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        function = self._function
+
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            return function(Steps(database), *args, **kwargs)
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await _off_the_loop(database, lambda steps: function(steps, *args, **kwargs))
+
+        return blocking, awaited

@@ -1,0 +1,1 @@
+"""Scoring invocations, and comparing versions by their scores."""

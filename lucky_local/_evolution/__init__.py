@@ -1,0 +1,1 @@
+"""Optimisation runs: their generations, rankings, and the differences between versions."""

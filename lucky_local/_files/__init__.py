@@ -1,1 +1,0 @@
-"""Reading people's files, and writing and reading exports. Everything here streams."""

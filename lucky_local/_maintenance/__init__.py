@@ -1,0 +1,1 @@
+"""Looking after the file: ending rows that a crash left running."""

@@ -1,0 +1,1 @@
+"""Workflows, versions, invocations, nodes and messages, and the blocks that record them."""

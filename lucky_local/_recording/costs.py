@@ -1,0 +1,108 @@
+"""What was spent, and on what."""
+
+from dataclasses import dataclass
+from sqlite3 import Connection
+from typing import Literal
+
+from lucky_local._evolution.runs import RUNS
+from lucky_local._recording.invocations import INVOCATIONS
+from lucky_local._recording.nodes import NODES
+from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import OF_WORKFLOW, Query
+from lucky_schema.kinds import Choice, Timestamp
+
+
+@dataclass(frozen=True)
+class CostLine:
+    """`unitemized_usd_cost` is the part of `usd_cost` that is on no node in this file."""
+
+    key: str | None
+    usd_cost: float
+    unitemized_usd_cost: float
+    node_invocations: int
+    input_tokens: int
+    output_tokens: int
+
+
+def _tokens(name: str) -> str:
+    path = f"metadata, '$.usage.{name}'"
+    # The bound keeps sums finite.
+    return f"""CASE WHEN json_type({path}) IN ('integer', 'real')
+        AND abs(json_extract({path}) * 1.0) < 1e18 THEN json_extract({path}) ELSE 0 END"""
+
+
+TOKENS_SQL = (_tokens("input_tokens"), _tokens("output_tokens"))
+"""A node invocation's input and output tokens; 0 where it has no number for them."""
+
+NODES_COST_SQL = """(SELECT total(usd_cost) FROM "NodeInvocation" AS node
+    WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id)"""
+
+_MODEL = """coalesce(model, (SELECT nullif(llm_model, '') FROM "NodeVersion" AS defined
+    WHERE defined.node_version_id = "NodeInvocation".node_version_id))"""
+_WORKFLOW = """(SELECT workflow_id FROM "WorkflowVersion" AS version
+    WHERE version.wf_version_id = "{}".wf_version_id)"""
+_DAY = "date(substr(start_time, 1, 19))"  # SQLite would round 23:59:59.9999 up to the next day
+# The key of a node invocation, and that of a workflow invocation.
+_KEYS = {
+    "model": (_MODEL, "NULL"),
+    "node": ("node_id", "NULL"),
+    "workflow": (_WORKFLOW.format(NODES.name), _WORKFLOW.format(INVOCATIONS.name)),
+    "day": (_DAY, _DAY),
+}
+_GROUPING = Choice(*_KEYS)
+
+_OF_RUN = 'wf_invocation_id IN (SELECT wf_invocation_id FROM "WorkflowInvocation" WHERE run_id = ?)'
+# The last condition drops what adding the same costs in another order leaves over.
+_LINES = """
+    WITH beyond_nodes AS MATERIALIZED (
+        SELECT {invocation_key} AS key, usd_cost, usd_cost - {nodes_cost} AS rest
+        FROM "WorkflowInvocation" WHERE usd_cost > 0 AND {invocations})
+    SELECT key, total(cost) AS spent, total(rest), sum(is_node), total(tokens_in), total(tokens_out)
+    FROM (
+        SELECT {node_key} AS key, usd_cost AS cost, 0 AS rest, 1 AS is_node,
+            {tokens[0]} AS tokens_in, {tokens[1]} AS tokens_out
+        FROM "NodeInvocation" WHERE {nodes}
+        UNION ALL
+        SELECT key, rest, rest, 0, 0, 0 FROM beyond_nodes WHERE rest > usd_cost * 1e-9)
+    GROUP BY key ORDER BY {order}"""
+
+
+def cost(
+    db: Connection,
+    by: Literal["model", "node", "workflow", "day"] = "model",
+    *,
+    workflow_id: str | None = None,
+    run_id: str | None = None,
+    since: Timestamp | None = None,
+    until: Timestamp | None = None,
+) -> list[CostLine]:
+    """Cost and tokens, dearest first, or by UTC day in order. Failed attempts count.
+
+    What an invocation cost beyond its nodes, as a pruned one did, counts for its workflow and
+    day, and has the key None by model and by node. So every grouping has the same total.
+    """
+    node_key, invocation_key = _KEYS[_GROUPING.encode(by, "by")[1]]
+    nodes = Query(NODES).between("start_time", since, until)
+    invocations = Query(INVOCATIONS, run_id=run_id).between("start_time", since, until)
+    if run_id is not None:
+        nodes.where(_OF_RUN, rows.require(db, RUNS, run_id)[RUNS.key])
+    if workflow_id is not None:
+        stored_id = VERSIONS.encode("workflow_id", workflow_id)
+        rows.require(db, WORKFLOWS, stored_id)
+        nodes.where(OF_WORKFLOW, stored_id)
+        invocations.where(OF_WORKFLOW, stored_id)
+    sql = _LINES.format(
+        node_key=node_key,
+        invocation_key=invocation_key,
+        tokens=TOKENS_SQL,
+        nodes_cost=NODES_COST_SQL,
+        nodes=nodes.condition,
+        invocations=invocations.condition,
+        order="key" if by == "day" else "spent DESC, key NULLS LAST",
+    )
+    found = db.execute(sql, (*invocations.parameters, *nodes.parameters))
+    return [
+        CostLine(key, spent, rest, count, round(tokens_in), round(tokens_out))
+        for key, spent, rest, count, tokens_in, tokens_out in found
+    ]

@@ -1,0 +1,150 @@
+"""Workflow invocations."""
+
+import sqlite3
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_local._core.operation import ONE_CHANGE, Write
+from lucky_local._recording import lifecycle
+from lucky_local._recording.invocation_listing import Listing
+from lucky_local._recording.search import mentions
+from lucky_schema.catalog import Draft, Record, table_of
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import page_bounds
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import Timestamp
+from lucky_schema.tables import Generation, WorkflowInvocation
+
+INVOCATIONS = table_of(WorkflowInvocation)
+
+FREE_AFTER_FINISHING = ("fitness", "actual_output", "evaluator_id", "feedback", "extras")
+advance = partial(lifecycle.advance, INVOCATIONS, FREE_AFTER_FINISHING)
+
+
+def create_workflow_invocation(
+    *,
+    wf_invocation_id: str,
+    wf_version_id: str,
+    status: str | None = None,
+    start_time: Timestamp | None = None,
+    end_time: Timestamp | None = None,
+    usd_cost: float | None = None,
+    workflow_input: Any = None,
+    workflow_output: Any = None,
+    run_id: str | None = None,
+    generation_id: str | None = None,
+    fitness: Any = None,
+    dataset_record_id: str | None = None,
+    expected_output: str | None = None,
+    actual_output: str | None = None,
+    evaluator_id: str | None = None,
+    expected_output_type: Any = None,
+    preparation: str | None = None,
+    feedback: str | None = None,
+    extras: Any = None,
+) -> Write[WorkflowInvocation]:
+    """Record that a version has started on an input."""
+    draft = new_draft(locals())
+    db = yield ONE_CHANGE
+    return create(db, draft)
+
+
+def new_draft(given: dict[str, Any]) -> Draft:
+    if given.get("wf_invocation_id") is None:
+        message = 'wf_invocation_id is required. lucky_local.new_id("wfi") makes one.'
+        raise InvalidInput(message, "wf_invocation_id")
+    draft = INVOCATIONS.new(given)
+    if ("run_id" in draft.stored) != ("generation_id" in draft.stored):
+        absent = "generation_id" if "run_id" in draft.stored else "run_id"
+        message = f"{absent} is missing: run_id and generation_id come together or not at all."
+        raise InvalidInput(message, absent)
+    lifecycle.end_if_finished(draft)
+    return draft
+
+
+def create(db: Connection, draft: Draft) -> WorkflowInvocation:
+    try:
+        return rows.create(db, INVOCATIONS, draft)
+    except sqlite3.IntegrityError:
+        _explain_generation(db, draft.stored)
+        raise
+
+
+def _explain_generation(db: Connection, invocation: Record) -> None:
+    if generation_id := invocation.get("generation_id"):
+        actual = rows.require(db, table_of(Generation), generation_id)["run_id"]
+        if actual != invocation["run_id"]:
+            raise InvalidInput(
+                f"generation_id {generation_id!r} belongs to run {actual!r}, "
+                f"not to run {invocation['run_id']!r}.",
+                "generation_id",
+            )
+
+
+def update_workflow_invocation(
+    wf_invocation_id: str,
+    *,
+    status: str | None = None,
+    start_time: Timestamp | None = None,
+    end_time: Timestamp | None = None,
+    usd_cost: float | None = None,
+    workflow_input: Any = None,
+    workflow_output: Any = None,
+    fitness: Any = None,
+    dataset_record_id: str | None = None,
+    expected_output: str | None = None,
+    actual_output: str | None = None,
+    evaluator_id: str | None = None,
+    expected_output_type: Any = None,
+    preparation: str | None = None,
+    feedback: str | None = None,
+    extras: Any = None,
+) -> Write[WorkflowInvocation]:
+    """Set the fields given. A status that ends the invocation also sets `end_time`."""
+    draft = INVOCATIONS.draft(locals())
+    db = yield ONE_CHANGE
+    return rows.update(db, INVOCATIONS, wf_invocation_id, draft, advance)
+
+
+def load_workflow_invocation(db: Connection, wf_invocation_id: str) -> WorkflowInvocation:
+    return rows.load(db, INVOCATIONS, wf_invocation_id)
+
+
+def list_invocations(
+    db: Connection,
+    *,
+    workflow_id: str | None = None,
+    wf_version_id: str | None = None,
+    run_id: str | None = None,
+    generation_id: str | None = None,
+    dataset_record_id: str | None = None,
+    status: str | None = None,
+    since: Timestamp | None = None,
+    until: Timestamp | None = None,
+    search: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[WorkflowInvocation]:
+    """Newest first. `since` and `until` bound the start time.
+
+    `search` keeps those with that text, in any letter case, in a value of a message's payload.
+    """
+    page_bounds(limit, offset)
+    filters = {
+        "dataset_record_id": dataset_record_id,
+        "generation_id": generation_id,
+        "wf_version_id": wf_version_id,
+        "run_id": run_id,
+        "workflow_id": workflow_id,
+        "status": status,
+    }
+    listing = Listing(db, filters, since, until)
+    if search is None or search == "":
+        return listing.page(limit, offset)
+    with closing(listing.ids()) as candidates:
+        matches = filter(mentions(db, search), (key for (key,) in candidates))
+        page = islice(matches, offset, None if limit is None else offset + limit)
+        return [rows.load(db, INVOCATIONS, key) for key in page]

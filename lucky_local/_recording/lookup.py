@@ -1,0 +1,54 @@
+"""Finding a row from its ID, or the start of it."""
+
+from dataclasses import dataclass
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_schema.catalog import TABLES, Table
+from lucky_schema.engine import rows
+from lucky_schema.errors import InvalidInput, NotFound
+from lucky_schema.kinds import ID, Choice
+
+_SEARCHED = {
+    name: table
+    for name, table in TABLES.items()
+    if not table.is_system and name != "DatasetVersionRecord"
+}
+_TABLE = Choice(*_SEARCHED)
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Found:
+    """`row` is of the class that belongs to `table`."""
+
+    table: str
+    id: str
+    row: Any
+
+
+def find(db: Connection, id_or_prefix: str, *, table: str | None = None) -> Found:
+    """The row with this ID, or else the only one whose ID starts so; in any table, or in one."""
+    prefix = ID.encode(id_or_prefix, "id_or_prefix")[1]
+    names = _SEARCHED if table is None else [_TABLE.encode(table, "table")[1]]
+    matches = [(TABLES[name], key) for name in names for key in _starting(db, TABLES[name], prefix)]
+    matches = [match for match in matches if match[1] == prefix] or matches
+    if not matches:
+        raise NotFound(
+            f"No {table or 'row'} has an ID that is or starts with {prefix!r}. Check the ID and "
+            "the file, or pull it if it is a teammate's."
+        )
+    found_in, key = matches[0]
+    if len(matches) > 1:
+        named = ", ".join(f"{each.name} {its_id!r}" for each, its_id in matches[:_MOST_NAMED])
+        more = " and more" if len(matches) > _MOST_NAMED else ""
+        advice = "Name one with table= or --table" if key == prefix else "Give more of the ID"
+        raise InvalidInput(f"{prefix!r} matches {named}{more}. {advice}.", "id_or_prefix")
+    return Found(found_in.name, key, rows.load(db, found_in, key))
+
+
+def _starting(db: Connection, table: Table[Any], prefix: str) -> list[str]:
+    # A range reads the index alone, and no UTF-8 has the byte FF. LIKE would scan the table.
+    sql = f"""SELECT "{table.key}" FROM {table.quoted}
+        WHERE "{table.key}" >= ?1 AND "{table.key}" < ?1 || x'ff' ORDER BY 1 LIMIT ?2"""
+    return [key for (key,) in db.execute(sql, (prefix, _MOST_NAMED + 1))]

@@ -1,0 +1,217 @@
+"""Node versions and node invocations."""
+
+import math
+import sqlite3
+from functools import partial
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_local._core.operation import ONE_CHANGE, Write
+from lucky_local._recording import dsl_nodes, lifecycle, workflows
+from lucky_local._recording.dsl_nodes import NODE_VERSIONS
+from lucky_local._recording.invocations import INVOCATIONS
+from lucky_schema.catalog import Draft, table_of
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import Query, page_bounds
+from lucky_schema.errors import Conflict, InvalidInput
+from lucky_schema.kinds import Timestamp
+from lucky_schema.tables import NodeInvocation, NodeVersion
+
+NODES = table_of(NodeInvocation)
+
+advance = partial(lifecycle.advance, NODES, ())
+
+_NEXT_ATTEMPT = """(SELECT coalesce(max(attempt_no), 0) + 1 FROM "NodeInvocation"
+    WHERE wf_invocation_id = ?1 AND node_id = ?2)"""
+_NODE_VERSION = """(SELECT node_version_id FROM "NodeVersion"
+    WHERE wf_version_id = parent.wf_version_id AND node_id = ?2 ORDER BY version DESC LIMIT 1)"""
+_CONTEXT_IN_INVOCATION = f"""SELECT wf_version_id, {_NODE_VERSION}, {_NEXT_ATTEMPT}
+    FROM "WorkflowInvocation" AS parent WHERE wf_invocation_id = ?1"""
+_CONTEXT_ALONE = f"""SELECT wf_version_id, {_NODE_VERSION}, 1
+    FROM "WorkflowVersion" AS parent WHERE wf_version_id = ?1"""
+
+
+def create_node_invocation_start(
+    *,
+    node_id: str,
+    wf_invocation_id: str | None = None,
+    wf_version_id: str | None = None,
+    node_invocation_id: str | None = None,
+    node_version_id: str | None = None,
+    parent_node_invocation_id: str | None = None,
+    status: str | None = None,
+    start_time: Timestamp | None = None,
+    end_time: Timestamp | None = None,
+    output: Any = None,
+    summary: str | None = None,
+    error: Any = None,
+    model: str | None = None,
+    usd_cost: float | None = None,
+    files: list[str] | None = None,
+    metadata: Any = None,
+    extras: Any = None,
+    attempt_no: int | None = None,
+    updated_at: Timestamp | None = None,
+) -> Write[NodeInvocation]:
+    """Record that a node has started. Its version and attempt number are filled in."""
+    draft = new_draft(locals())
+    db = yield ONE_CHANGE
+    return start(db, draft)
+
+
+def new_draft(given: dict[str, Any]) -> Draft:
+    draft = NODES.new(given, "wf_version_id", "attempt_no")
+    if "wf_invocation_id" not in draft.stored and "wf_version_id" not in draft.stored:
+        message = "A node invocation needs a wf_invocation_id, or else a wf_version_id."
+        raise InvalidInput(message, "wf_invocation_id")
+    lifecycle.end_if_finished(draft)
+    return draft
+
+
+def start(db: Connection, draft: Draft) -> NodeInvocation:
+    stored = draft.stored
+    invocation_id, node_id = stored.get("wf_invocation_id"), stored["node_id"]
+    if invocation_id:
+        context = db.execute(_CONTEXT_IN_INVOCATION, (invocation_id, node_id)).fetchone()
+    else:
+        context = db.execute(_CONTEXT_ALONE, (stored["wf_version_id"], node_id)).fetchone()
+    if context is None:
+        parent = INVOCATIONS if invocation_id else workflows.VERSIONS
+        raise rows.missing(parent, stored[parent.key], f"node {node_id!r}")
+    version_id, node_version_id, attempt_no = context
+    if stored.get("wf_version_id", version_id) != version_id:
+        raise InvalidInput(
+            f"wf_version_id is {stored['wf_version_id']!r}, but invocation {invocation_id!r} runs "
+            f"version {version_id!r}. Leave it out.",
+            "wf_version_id",
+        )
+    draft.put("wf_version_id", version_id)
+    if "node_version_id" not in stored:
+        draft.put("node_version_id", node_version_id)
+    if "attempt_no" not in stored:
+        draft.put("attempt_no", attempt_no)
+    try:
+        return rows.create(db, NODES, draft)
+    except sqlite3.IntegrityError as error:
+        if error.sqlite_errorname != "SQLITE_CONSTRAINT_UNIQUE":
+            raise
+        raise Conflict(
+            f"Node {node_id!r} of invocation {invocation_id!r} already has attempt_no "
+            f"{stored['attempt_no']!r}. Leave it out to take the next.",
+            ["attempt_no"],
+        ) from None
+
+
+def update_node_invocation_end(
+    node_invocation_id: str,
+    *,
+    status: str = "completed",
+    end_time: Timestamp | None = None,
+    output: Any = None,
+    summary: str | None = None,
+    error: Any = None,
+    model: str | None = None,
+    usd_cost: float | None = None,
+    files: list[str] | None = None,
+    metadata: Any = None,
+    extras: Any = None,
+    updated_at: Timestamp | None = None,
+) -> Write[NodeInvocation]:
+    """End a node with the fields given. With `status="running"` it starts a queued one."""
+    draft = NODES.draft(locals())
+    db = yield ONE_CHANGE
+    return rows.update(db, NODES, node_invocation_id, draft, advance)
+
+
+def save_node_version(
+    *,
+    wf_version_id: str,
+    node_id: str,
+    llm_model: str = "",
+    system_prompt: str = "",
+    tools: list[str] | tuple[str, ...] = (),
+    handoffs: list[str] | None = None,
+    waiting_for: list[str] | None = None,
+    memory: Any = None,
+    extras: Any = None,
+    description: str | None = None,
+    version: int | None = None,
+    node_version_id: str | None = None,
+    created_at: Timestamp | None = None,
+    updated_at: Timestamp | None = None,
+) -> Write[NodeVersion]:
+    """Store a node that the DSL does not list, or with `version=2` a later form of one."""
+    draft = NODE_VERSIONS.new(locals(), "node_version_id")
+    if node_version_id is None:
+        values = draft.values
+        place = (values["wf_version_id"], values["node_id"], values.get("version", 1))
+        draft.put("node_version_id", dsl_nodes.node_version_id(*place))
+    db = yield
+    return rows.create(db, NODE_VERSIONS, draft)
+
+
+def update_node_memory(node_version_id: str, memory: Any) -> Write[NodeVersion]:
+    """Set a NodeVersion's memory. The DSL stays as it is."""
+    draft = NODE_VERSIONS.draft(locals())
+    if memory is None:
+        raise InvalidInput("memory must not be None. Give {} to empty it.", "memory")
+    db = yield
+    return rows.update(db, NODE_VERSIONS, node_version_id, draft)
+
+
+def list_versions(
+    db: Connection,
+    wf_version_id: str | None = None,
+    *,
+    node_id: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[NodeVersion]:
+    """One version's in the order of its DSL, and otherwise in the order of writing."""
+    query = Query(NODE_VERSIONS, wf_version_id=wf_version_id, node_id=node_id)
+    if wf_version_id is None:
+        return query.rows(db, "rowid", limit, offset)
+    page_bounds(limit, offset)
+    # Pulled rows arrive in another order than they were written in.
+    version = rows.get(db, workflows.VERSIONS, wf_version_id)
+    places = dsl_nodes.places(version and version.dsl)
+    found = sorted(query.rows(db, "rowid"), key=lambda node: places.get(node.node_id, math.inf))
+    return found[offset:][:limit]
+
+
+def list_invocations(
+    db: Connection,
+    wf_invocation_id: str | None = None,
+    *,
+    wf_version_id: str | None = None,
+    node_id: str | None = None,
+    status: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[NodeInvocation]:
+    """Oldest first."""
+    query = Query(
+        NODES,
+        wf_invocation_id=wf_invocation_id,
+        wf_version_id=wf_version_id,
+        node_id=node_id,
+        status=status,
+    )
+    # The plus keeps the planner on the invocation's few rows, and off the indexes by time.
+    order = "+start_time, rowid" if wf_invocation_id else "start_time, rowid"
+    return query.rows(db, order, limit, offset)
+
+
+def total_cost(
+    db: Connection,
+    wf_invocation_id: str | None = None,
+    *,
+    wf_version_id: str | None = None,
+    node_id: str | None = None,
+) -> float:
+    """The summed `usd_cost` of the matching node invocations, failed attempts included."""
+    query = Query(
+        NODES, wf_invocation_id=wf_invocation_id, wf_version_id=wf_version_id, node_id=node_id
+    )
+    sql = f'SELECT total(usd_cost) FROM "NodeInvocation" WHERE {query.condition}'
+    return float(db.execute(sql, query.parameters).fetchone()[0])

@@ -1,0 +1,249 @@
+"""Workflows and their versions."""
+
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_local._core.operation import Write
+from lucky_local._recording import dsl_nodes
+from lucky_local._recording.dsl_nodes import NODE_COLUMNS, NODE_VERSIONS
+from lucky_schema import jsonvalue
+from lucky_schema.catalog import Draft, Record, table_of
+from lucky_schema.dsl_memory import without_memory
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import Query
+from lucky_schema.errors import Conflict, InvalidInput, NotFound, warn
+from lucky_schema.ids import derived_id
+from lucky_schema.kinds import JSON, Timestamp
+from lucky_schema.tables import Workflow, WorkflowVersion
+
+WORKFLOWS = table_of(Workflow)
+VERSIONS = table_of(WorkflowVersion)
+
+NEWEST_FIRST = "created_at DESC, rowid DESC"
+_TIMES = ("created_at", "updated_at")
+_FREE_AFTER_RUNNING = ("commit_message", "knowledge", *_TIMES)
+_PARENTS = ("parent1_id", "parent2_id", "parent_id")
+
+
+def ensure_workflow_exists(
+    wf_id: str | None = None,
+    description: str = "",
+    *,
+    clerk_id: str | None = None,
+    created_at: Timestamp | None = None,
+    updated_at: Timestamp | None = None,
+) -> Write[Workflow]:
+    """Create the workflow unless it exists. One that exists is returned as it is."""
+    draft = WORKFLOWS.new(locals())
+    db = yield
+    return rows.get(db, WORKFLOWS, draft.stored["wf_id"]) or rows.create(db, WORKFLOWS, draft)
+
+
+def create_workflow_version(
+    *,
+    workflow_id: str,
+    dsl: Any,
+    commit_message: str,
+    operation: str = "init",
+    wf_version_id: str | None = None,
+    generation_id: str | None = None,
+    parent1_id: str | None = None,
+    parent2_id: str | None = None,
+    parent_id: str | None = None,
+    input_schema: Any = None,
+    output_schema: Any = None,
+    knowledge: Any = None,
+    iteration_budget: int | None = None,
+    time_budget_seconds: int | None = None,
+    created_at: Timestamp | None = None,
+    updated_at: Timestamp | None = None,
+) -> Write[WorkflowVersion]:
+    """Store a version and its nodes. Without an ID, it gets one derived from its content."""
+    draft = VERSIONS.new({**locals(), "dsl": _checked_dsl(dsl)}, "wf_version_id")
+    if wf_version_id is None:
+        content = {name: draft.values[name] for name in draft.given if name not in _TIMES}
+        draft.put("wf_version_id", f"wf_ver_{derived_id(content)}")
+    version_id = draft.values["wf_version_id"]
+    nodes = dsl_nodes.node_drafts(version_id, draft.values["dsl"])
+    workflow = WORKFLOWS.new({"wf_id": workflow_id, "description": draft.values["commit_message"]})
+    db = yield
+
+    stored = rows.fetch(db, VERSIONS, version_id)
+    # A derived ID that exists proves that the same fields were given, whatever happened since.
+    differing = rows.contradictions(db, VERSIONS, draft, stored) if stored and wf_version_id else []
+    if stored and not differing:
+        return VERSIONS.load(stored.values())
+    _refuse_own_ancestor(db, draft.stored, is_new=stored is None)
+    needs_workflow = not rows.exists(db, WORKFLOWS, workflow_id)
+    if needs_workflow:
+        rows.create(db, WORKFLOWS, workflow)
+    if stored:
+        version = _replace(db, stored, {name: draft.stored[name] for name in differing}, nodes)
+    else:
+        version = rows.create(db, VERSIONS, draft)
+        for node in nodes.values():
+            rows.create(db, NODE_VERSIONS, node)
+    if needs_workflow:
+        warn(
+            f"Workflow {workflow_id!r} did not exist, and was created with the commit message as "
+            "its description. Call ensure_workflow_exists() first to describe it yourself."
+        )
+    return version
+
+
+def _checked_dsl(dsl: object) -> dict[str, Any]:
+    return dsl_nodes.with_schema_version(jsonvalue.plain(dsl, "dsl"))
+
+
+def _replace(
+    db: Connection, stored: Record, changes: Record, nodes: dict[str, Draft]
+) -> WorkflowVersion:
+    names = ", ".join(changes)
+    rows.forget_first_values(db, VERSIONS, stored["wf_version_id"], changes)
+    _change(db, stored, changes, nodes)
+    warn(f"Version {stored['wf_version_id']!r} existed with a different {names}, and was updated.")
+    return VERSIONS.load(stored.values())
+
+
+def _change(db: Connection, stored: Record, changes: Record, nodes: dict[str, Draft]) -> None:
+    version_id, old_dsl = str(stored["wf_version_id"]), JSON.decode(stored["dsl"])
+    frozen = [name for name in changes if name not in _FREE_AFTER_RUNNING]
+    if "dsl" in changes and _same_but_for_memory(old_dsl, JSON.decode(changes["dsl"])):
+        frozen.remove("dsl")
+    if frozen and has_run(db, version_id):
+        raise Conflict(
+            f"Version {version_id!r} has invocations, so its {', '.join(frozen)} cannot change. "
+            "Create a new version, with this one as parent1_id.",
+            frozen,
+        )
+    rows.apply(db, VERSIONS, stored, changes)
+    if "dsl" in frozen:
+        _replace_nodes(db, version_id, nodes)
+    elif "dsl" in changes:
+        _copy_node_memory(db, dsl_nodes.node_drafts(version_id, old_dsl), nodes)
+
+
+def _same_but_for_memory(one: object, other: object) -> bool:
+    return JSON.same(jsonvalue.dumps(without_memory(one)), jsonvalue.dumps(without_memory(other)))
+
+
+def has_run(db: Connection, wf_version_id: str) -> bool:
+    sql = """SELECT 1 FROM "WorkflowInvocation" WHERE wf_version_id = ?1
+        UNION ALL SELECT 1 FROM "NodeInvocation" WHERE wf_version_id = ?1 LIMIT 1"""
+    return db.execute(sql, (wf_version_id,)).fetchone() is not None
+
+
+def _replace_nodes(db: Connection, wf_version_id: str, nodes: dict[str, Draft]) -> None:
+    wanted = {node.stored["node_version_id"]: node for node in nodes.values()}
+    sql = f"{NODE_VERSIONS.select} WHERE wf_version_id = ?"
+    for stored in map(NODE_VERSIONS.record, db.execute(sql, (wf_version_id,)).fetchall()):
+        row_id = stored["node_version_id"]
+        if node := wanted.pop(row_id, None):
+            _set_node_columns(db, stored, node, NODE_COLUMNS)
+        else:
+            rows.delete(db, NODE_VERSIONS, row_id)
+    for node in wanted.values():
+        rows.create(db, NODE_VERSIONS, node)
+
+
+def _copy_node_memory(db: Connection, old: dict[str, Draft], new: dict[str, Draft]) -> None:
+    """Only where the DSL's changed: memory set by update_node_memory() is not in the DSL."""
+    for node_id, node in new.items():
+        stored = rows.fetch(db, NODE_VERSIONS, node.stored["node_version_id"])
+        if stored and not JSON.same(old[node_id].stored.get("memory"), node.stored.get("memory")):
+            _set_node_columns(db, stored, node, ("memory",))
+
+
+def _set_node_columns(db: Connection, stored: Record, node: Draft, names: tuple[str, ...]) -> None:
+    wanted = {name: node.stored.get(name) for name in names}
+    if changes := rows.changed(NODE_VERSIONS, stored, wanted):
+        rows.apply(db, NODE_VERSIONS, stored, changes)
+
+
+def _refuse_own_ancestor(db: Connection, version: Record, is_new: bool) -> None:
+    version_id = version["wf_version_id"]
+    for name in _PARENTS:
+        if (parent := version.get(name)) is None:
+            continue
+        line = [] if is_new else ancestry(db, str(parent))
+        if parent == version_id or any(v.wf_version_id == version_id for v in line):
+            raise InvalidInput(f"{name} would make version {version_id!r} its own ancestor.", name)
+
+
+def ancestry(db: Connection, wf_version_id: str) -> list[WorkflowVersion]:
+    """The version and then its ancestors through both parents, nearest first, each once."""
+    line = [rows.load(db, VERSIONS, wf_version_id)]
+    seen = {wf_version_id}
+    for version in line:
+        for parent_id in version.parent_ids:
+            if parent_id not in seen and (parent := rows.get(db, VERSIONS, parent_id)):
+                seen.add(parent_id)
+                line.append(parent)
+    return line
+
+
+def update_workflow_memory(
+    wf_version_id: str, *, dsl: Any = None, memory: Any = None
+) -> Write[WorkflowVersion]:
+    """Set the `memory` of a version's DSL, or give a whole `dsl` that differs only in memory."""
+    if (dsl is None) == (memory is None):
+        raise InvalidInput("Give either dsl or memory.", "memory")
+    wanted = _checked_dsl(dsl) if memory is None else {"memory": jsonvalue.plain(memory, "memory")}
+    db = yield
+    stored = rows.require(db, VERSIONS, wf_version_id)
+    old = JSON.decode(stored["dsl"])
+    draft = VERSIONS.draft({"dsl": wanted if memory is None else {**old, **wanted}})
+    if not _same_but_for_memory(old, draft.values["dsl"]):
+        raise Conflict(
+            f"dsl differs from that of version {wf_version_id!r} in more than its memory. "
+            "Use create_workflow_version() for other changes.",
+            ["dsl"],
+        )
+    if changes := rows.changed(VERSIONS, stored, draft.stored):
+        rows.remember_first_values(db, VERSIONS, stored, changes)
+        _change(db, stored, changes, dsl_nodes.node_drafts(wf_version_id, draft.values["dsl"]))
+    return VERSIONS.load(stored.values())
+
+
+def workflow_version_exists(db: Connection, wf_version_id: str) -> bool:
+    return rows.exists(db, VERSIONS, wf_version_id)
+
+
+def load_workflow_version(db: Connection, wf_version_id: str) -> WorkflowVersion:
+    return rows.load(db, VERSIONS, wf_version_id)
+
+
+def load_workflow_config(db: Connection, wf_version_id: str) -> Any:
+    """The version's DSL."""
+    return rows.load(db, VERSIONS, wf_version_id).dsl
+
+
+def load_latest_workflow_config(db: Connection, workflow_id: str | None = None) -> Any:
+    """The DSL of the newest version, of one workflow or of any."""
+    if version := Query(VERSIONS, workflow_id=workflow_id).first(db, NEWEST_FIRST):
+        return version.dsl
+    owner = f"Workflow {workflow_id!r}" if workflow_id else "The store"
+    raise NotFound(f"{owner} has no version. Create one with create_workflow_version().")
+
+
+def list_workflows(
+    db: Connection, *, clerk_id: str | None = None, limit: int | None = None, offset: int = 0
+) -> list[Workflow]:
+    """Newest first."""
+    return Query(WORKFLOWS, clerk_id=clerk_id).rows(db, NEWEST_FIRST, limit, offset)
+
+
+def list_versions(
+    db: Connection,
+    workflow_id: str | None = None,
+    *,
+    generation_id: str | None = None,
+    operation: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[WorkflowVersion]:
+    """Newest first."""
+    query = Query(
+        VERSIONS, workflow_id=workflow_id, generation_id=generation_id, operation=operation
+    )
+    return query.rows(db, NEWEST_FIRST, limit, offset)

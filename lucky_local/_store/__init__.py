@@ -1,0 +1,1 @@
+"""Opening a file, and the two classes that users call: `Store` and `AsyncStore`."""

@@ -1,0 +1,121 @@
+"""The async store."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from lucky_local._domains.records import Records
+from lucky_local._recording import blocks
+from lucky_local._store.blocking import Store, open
+from lucky_local._store.location import PathArgument
+from lucky_local._team import syncing
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.database import Durability
+from lucky_schema.tables import WorkflowVersion
+from lucky_sync.reports import PullReport, SyncReport, VerifyReport
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+    from sqlmodel.ext.asyncio.session import AsyncSession
+
+    from lucky_sync.daemon.background import BackgroundSync
+
+T = TypeVar("T")
+
+
+class AsyncStore(Records[AsyncDatabase]):
+    """`Store`, awaited. Tasks may share it. Get one from `lucky_local.open_async()`."""
+
+    _background: "BackgroundSync | None" = None
+
+    def invocation(
+        self, wf_invocation_id: str, version: WorkflowVersion | str, **columns: Any
+    ) -> AbstractAsyncContextManager[blocks.Invocation[AsyncDatabase]]:
+        """Record an invocation. Keywords are those of `create_workflow_invocation`."""
+        block = blocks.invocation(self._database, wf_invocation_id, version, columns)
+        return blocks.recording_async(block)
+
+    def transaction(self) -> AbstractAsyncContextManager[None]:
+        """Make this task's calls inside the block one commit."""
+        return self._database.transaction()
+
+    def session(self) -> AbstractAsyncContextManager["AsyncSession"]:
+        """A SQLModel session. It joins an open transaction, and commits when its block ends."""
+        from lucky_local._store.session import async_session
+
+        return async_session(self._engine)
+
+    async def sync(self, *, pull: bool = False, resend: bool = False) -> SyncReport:
+        """Push what is pending, and with `pull` bring teammates' rows too."""
+        return await self._run(syncing.sync(pull, resend))
+
+    async def pull(
+        self,
+        *,
+        run_id: str | None = None,
+        workflow_id: str | None = None,
+        thread_id: str | None = None,
+    ) -> PullReport:
+        """Bring the server's rows: all of them, or those of a run, a workflow or a thread."""
+        return await self._run(syncing.pull(run=run_id, workflow=workflow_id, thread=thread_id))
+
+    async def verify(self, *, repair: bool = False) -> VerifyReport:
+        """Compare content with the server, and with `repair` send again what it lacks."""
+        return await self._run(syncing.verify(repair))
+
+    async def _run(self, work: Callable[[AsyncDatabase], Awaitable[T]]) -> T:
+        syncing.refuse_inside_transaction(self._database.blocking)
+        return await work(self._database)
+
+    @cached_property
+    def _engine(self) -> "Engine":
+        from lucky_local._store.session import engine_for
+
+        return engine_for(self._database)
+
+    async def close(self) -> None:
+        try:
+            if self._background:
+                await asyncio.to_thread(self._background.stop)
+        finally:
+            await self._database.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class Opening:
+    """Await it for the store, or use it in `async with`, which also closes that."""
+
+    def __init__(self, open_store: Callable[[], Store]) -> None:
+        self._open_store = open_store
+
+    def __await__(self) -> Generator[Any, None, AsyncStore]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> AsyncStore:
+        blocking = await asyncio.to_thread(self._open_store)
+        self._store = AsyncStore(AsyncDatabase(blocking._database))
+        self._store._background = blocking._background
+        return self._store
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._store.close()
+
+
+def open_async(
+    path: PathArgument = None,
+    *,
+    durability: Durability = "full",
+    sync: bool = False,
+    flush_timeout: float = 10.0,
+) -> Opening:
+    """`open`, for async code: `async with open_async() as store`, or `await open_async()`."""
+    return Opening(
+        lambda: open(path, durability=durability, sync=sync, flush_timeout=flush_timeout)
+    )

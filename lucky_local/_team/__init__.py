@@ -1,0 +1,1 @@
+"""The store's methods that exchange rows with the team's server."""

@@ -1,0 +1,1 @@
+"""Exporting a store to a file, and importing one."""

@@ -1,0 +1,33 @@
+"""Writing a file so that it appears whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from lucky_local._readers.text import FilePath
+from lucky_schema.errors import InvalidInput, StorageError
+
+
+@contextmanager
+def replacing(file: FilePath, store: Path | None) -> Iterator[BinaryIO]:
+    path = Path(file).resolve()
+    if store and (path == store or str(path).startswith(f"{store}-")):
+        raise InvalidInput(f"{file} belongs to the store itself. Name another file.", "path")
+    if path.exists() and not path.is_file():
+        raise InvalidInput(f"{file} is a folder or a device. Name a file.", "path")
+    partial = path.with_name(f".lucky-{secrets.token_hex(6)}.partial")
+    try:
+        with partial.open("xb") as stream:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise StorageError(f"Cannot write {file}: {error.strerror}.") from error
+    finally:
+        partial.unlink(missing_ok=True)

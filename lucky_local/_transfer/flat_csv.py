@@ -1,0 +1,128 @@
+"""One row for each invocation, for pandas or a spreadsheet."""
+
+import codecs
+import csv
+import json
+import re
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
+from lucky_local._readers.text import FilePath
+from lucky_local._recording.costs import TOKENS_SQL
+from lucky_local._transfer import selection
+from lucky_local._transfer.atomic_file import replacing
+from lucky_local._transfer.exporting import ExportReport
+from lucky_schema.errors import warn
+from lucky_schema.kinds import TIME
+from lucky_schema.tables.workflows import SCORE_SQL
+
+LONGEST_CELL = 32_000
+"""In UTF-16 units. Excel holds 32,767, and spills the rest into the rows below."""
+_CUT = "…[cut]"
+
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_FORMULA = re.compile("[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?([eE][-+]?\d+)?")
+
+_NODES = 'FROM "NodeInvocation" AS n WHERE n.wf_invocation_id = i.wf_invocation_id'
+_VERSION = 'FROM "WorkflowVersion" AS v WHERE v.wf_version_id = i.wf_version_id'
+_RECORD = """FROM "DatasetRecord" AS r JOIN "DataSet" AS d USING (dataset_id)
+    WHERE r.dataset_record_id = i.dataset_record_id"""
+_COLUMNS = {
+    "wf_invocation_id": "wf_invocation_id",
+    "workflow_id": f"(SELECT workflow_id {_VERSION})",
+    "wf_version_id": "wf_version_id",
+    "commit_message": f"(SELECT commit_message {_VERSION})",
+    "status": "status",
+    "start_time": "start_time",
+    "end_time": "end_time",
+    "seconds": "NULL",
+    "score": SCORE_SQL,
+    "usd_cost": "usd_cost",
+    "input_tokens": f"(SELECT CAST(total({TOKENS_SQL[0]}) AS INTEGER) {_NODES})",
+    "output_tokens": f"(SELECT CAST(total({TOKENS_SQL[1]}) AS INTEGER) {_NODES})",
+    "run_id": "run_id",
+    "generation": '(SELECT number FROM "Generation" AS g WHERE g.generation_id = i.generation_id)',
+    "dataset": f"(SELECT d.name {_RECORD})",
+    "dataset_record_id": "dataset_record_id",
+    "workflow_input": "workflow_input",
+    "workflow_output": "workflow_output",
+    "ground_truth": f"(SELECT ground_truth {_RECORD})",
+    "expected_output": "expected_output",
+    "actual_output": "actual_output",
+    "fitness": "fitness",
+    "feedback": "feedback",
+    "error": f"""CASE status WHEN 'failed' THEN coalesce(
+        json_extract(extras, '$.lucky_error'), json_extract(extras, '$.error'),
+        (SELECT json_extract(error, '$') {_NODES} AND error IS NOT NULL
+            ORDER BY n.start_time DESC LIMIT 1)) END""",
+}
+_JSON = ("workflow_input", "workflow_output", "ground_truth", "fitness")
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    for name in _JSON:
+        if row[name] and row[name].startswith('"'):
+            row[name] = json.loads(row[name])
+    if row["end_time"]:
+        row["seconds"] = (
+            TIME.decode(row["end_time"]) - TIME.decode(row["start_time"])
+        ).total_seconds()
+    return row
+
+
+class _Cells:
+    def __init__(self) -> None:
+        self.cut = 0
+
+    def harmless(self, value: object) -> object:
+        """Text that no spreadsheet runs or spills, and that no terminal obeys."""
+        if not isinstance(value, str):
+            return value
+        text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", value[: LONGEST_CELL + 1])
+        if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text):
+            text = f"'{text}"
+        if (
+            len(text) > LONGEST_CELL // 2
+            and len(units := text.encode("utf-16-le")) > 2 * LONGEST_CELL
+        ):
+            self.cut += 1
+            return units[: 2 * LONGEST_CELL].decode("utf-16-le", "ignore") + _CUT
+        return text
+
+
+def export_csv(
+    steps: Steps,
+    path: FilePath,
+    *,
+    run_id: str | None = None,
+    workflow_id: str | None = None,
+    progress: Progress | None = None,
+) -> ExportReport:
+    """Write the invocations of a run, a workflow or the store as a flat table, oldest first."""
+    report = steps.reporter(progress)
+
+    def write(db: Connection) -> ExportReport:
+        condition, values = selection.invocations_in(selection.scope_of(db, run_id, workflow_id))
+        source = f'FROM "WorkflowInvocation" AS i WHERE {condition}'
+        (total,) = db.execute(f"SELECT count(*) {source}", values).fetchone()
+        sql = f"SELECT {', '.join(_COLUMNS.values())} {source} ORDER BY start_time, rowid"
+        cells = _Cells()
+        with replacing(path, steps.path) as file:
+            # Excel reads UTF-8 only after a byte-order mark. Quotes keep a semicolon in its cell.
+            table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
+            table.writerow(_COLUMNS)
+            for done, stored in enumerate(db.execute(sql, values), 1):
+                row = _flat(dict(zip(_COLUMNS, stored, strict=True)))
+                table.writerow(map(cells.harmless, row.values()))
+                if done % REPORT_EVERY == 0:
+                    report("Exporting", done, total)
+        if cells.cut:
+            warn(
+                f"{cells.cut:,} of the cells were cut to {LONGEST_CELL:,} characters, to fit a "
+                "spreadsheet. An export as JSON Lines holds them whole."
+            )
+        return ExportReport(str(path), total, {"WorkflowInvocation": total})
+
+    return steps.read(write)

@@ -1,0 +1,150 @@
+"""Reading an export into a store: check the whole file, check it against the store, then write."""
+
+import marshal
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby, islice
+from sqlite3 import Connection
+
+from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
+from lucky_local._readers.scratch import Scratch, batches, scratch
+from lucky_local._readers.text import FilePath, open_text
+from lucky_local._transfer.export_format import Line, Reader
+from lucky_local._transfer.merging import Merge
+from lucky_schema.catalog import TABLES
+from lucky_schema.engine import rows
+from lucky_schema.errors import Conflict, InvalidInput
+
+_STAGE = """CREATE TABLE lines (number INTEGER PRIMARY KEY, tbl TEXT, id TEXT, mark TEXT,
+        record BLOB, attempt TEXT, UNIQUE (tbl, id));
+    CREATE UNIQUE INDEX once ON lines (attempt) WHERE attempt IS NOT NULL;
+    CREATE INDEX in_order ON lines (tbl, number)"""
+_NOTHING = "Nothing was imported."
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    rows: int
+    added: int
+    updated: int
+    unchanged: int
+    """Rows that the store already had, as they are or further on."""
+    left_to_source: int
+    """Added or updated rows that this store will not send, since another one does."""
+
+
+def _tangled() -> set[str]:
+    """Tables whose rows may come before their parents, and so must share one commit."""
+    names = list(TABLES)
+    return {
+        between
+        for place, table in enumerate(TABLES.values())
+        for parent in table.parents.values()
+        for between in names[place : names.index(parent) + 1]
+    }
+
+
+def import_jsonl(steps: Steps, path: FilePath, *, progress: Progress | None = None) -> ImportReport:
+    """Read an export. Importing it again changes nothing; a bad or conflicting one adds nothing."""
+    report = steps.reporter(progress)
+    with scratch(_STAGE) as stage:
+        with open_text(path) as text:
+            reader = Reader(text)
+            total = 0
+            for total, line in enumerate(reader, 1):
+                if not _keep(stage, line):
+                    row = rows.describe(line.table, line.record[line.table.key])
+                    raise text.fault(line.number, f"{row} repeats an earlier line.")
+                if total % REPORT_EVERY == 0:
+                    report("Reading", total, None)
+
+        def lines(activity: str) -> Iterator[Line]:
+            for done, line in enumerate(_kept(stage), 1):
+                if done % REPORT_EVERY == 0:
+                    report(activity, done, total)
+                yield line
+
+        merge = partial(Merge, header=reader.header)
+        steps.read(lambda db: _check(db, merge(db), stage, lines("Checking"), path))
+        tally: Counter[str] = Counter()
+        for commit in _commits(lines("Storing")):
+            tally += steps.write(partial(_write, merge, commit, path))
+    changed = tally["added"] + tally["updated"]
+    return ImportReport(total, tally["added"], tally["updated"], total - changed, tally["left"])
+
+
+def _keep(stage: Scratch, line: Line) -> bool:
+    table, record = line.table, line.record
+    attempt = None
+    if table.name == "NodeInvocation" and record["wf_invocation_id"]:
+        attempt = repr([record[name] for name in ("wf_invocation_id", "node_id", "attempt_no")])
+    values = (line.number, table.name, record[table.key], line.mark)
+    content = marshal.dumps(tuple(record.values()))
+    sql = "INSERT OR IGNORE INTO lines VALUES (?, ?, ?, ?, ?, ?)"
+    return bool(stage.execute(sql, *values, content, attempt).rowcount)
+
+
+def _kept(stage: Scratch) -> Iterator[Line]:
+    sql = "SELECT number, record, mark FROM lines WHERE tbl = ? ORDER BY number"
+    for table in TABLES.values():
+        for number, content, mark in stage.execute(sql, table.name):
+            yield Line(number, table, table.record(marshal.loads(content)), mark)
+
+
+def _check(
+    db: Connection, merge: Merge, stage: Scratch, lines: Iterable[Line], path: FilePath
+) -> None:
+    first: Conflict | None = None
+    conflicts = 0
+    for line in lines:
+        for column, name in line.table.parents.items():
+            parent_id = line.record[column]
+            sql = "SELECT 1 FROM lines WHERE tbl = ? AND id = ?"
+            if parent_id is None or stage.execute(sql, name, parent_id).fetchone():
+                continue
+            if not rows.exists(db, TABLES[name], parent_id):
+                raise InvalidInput(
+                    f"{path}, line {line.number}: {rows.describe(TABLES[name], parent_id)}, which "
+                    f"it needs, is neither in the file nor in the store. {_NOTHING}",
+                    "path",
+                )
+        try:
+            merge.plan(line)
+        except Conflict as error:
+            conflicts += 1
+            first = first or Conflict(f"{path}, line {line.number}: {error}", error.fields)
+    if first:
+        others = f" {conflicts - 1:,} more rows conflict." if conflicts > 1 else ""
+        advice = "To see the file's rows, import it into a new store with --db."
+        raise Conflict(f"{first}{others} {_NOTHING} {advice}", first.fields)
+
+
+def _commits(lines: Iterable[Line]) -> Iterator[Iterable[Line]]:
+    """A small file is one commit. In a big one, other writers get their turn between them."""
+    parts = batches(lines, _size)
+    ahead = deque(islice(parts, 2))
+    if len(ahead) < 2:
+        yield from ahead
+        return
+    tangled = _tangled()
+    # Popping lets go of the first two batches once they are written.
+    every = chain.from_iterable(chain((ahead.popleft() for _ in range(2)), parts))
+    for is_tangled, group in groupby(every, lambda line: line.table.name in tangled):
+        yield from [group] if is_tangled else batches(group, _size)  # noqa: B031 (one branch runs)
+
+
+def _size(line: Line) -> int:
+    return sum(len(value) for value in line.record.values() if isinstance(value, str | bytes))
+
+
+def _write(
+    merge: Callable[[Connection], Merge], lines: Iterable[Line], path: FilePath, db: Connection
+) -> Counter[str]:
+    try:
+        return merge(db).apply(lines)
+    except Conflict as error:
+        raise Conflict(
+            f"{path}: the store changed during the import, which stopped. {error}", error.fields
+        ) from None

@@ -1,0 +1,139 @@
+"""What becomes of each row of an export, and whether this store is the one to send it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from sqlite3 import Connection
+
+from lucky_local._recording.dsl_nodes import NODE_VERSIONS, node_drafts
+from lucky_local._transfer.export_format import Header, Line
+from lucky_local._transfer.exporting import server_of
+from lucky_local._transfer.reconciling import Copies, note_imported
+from lucky_schema.catalog import Record
+from lucky_schema.engine import rows
+from lucky_schema.errors import Conflict
+from lucky_schema.kinds import JSON
+from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.local import outbox, state
+from lucky_sync.privacy import rules as privacy_rules
+
+_ALSO_UNIQUE = {
+    "Generation": ("run_id", "number"),
+    "NodeInvocation": ("wf_invocation_id", "node_id", "attempt_no"),
+    "checkpoint_lineages": ("thread_id", "status"),
+}
+_OF_INVOCATION = ("NodeInvocation", "Message")
+
+
+class Merge:
+    """Within one read or one write."""
+
+    def __init__(self, db: Connection, header: Header) -> None:
+        self._db, self._exported_at = db, header.exported_at
+        self._likeness = Likeness(db, adopted=False)
+        server = server_of(db)
+        self._syncs = server is not None
+        self._same_server = self._syncs and server == header.server
+
+    def plan(self, line: Line) -> tuple[bool, Record]:
+        """Whether the row is new, and the values to write. Raises Conflict."""
+        table, record = line.table, line.record
+        row_id = record[table.key]
+        stored = rows.fetch(self._db, table, row_id)
+        if stored is None:
+            if self._was_removed(line):
+                return False, {}
+            self._refuse_rival(line)
+            return True, record
+        if stored == record:
+            return False, {}
+        copies = Copies(self._db, table, stored, record, self._exported_at)
+        changes, conflicts = copies.reconcile(self._likeness)
+        if conflicts:
+            row, names = rows.describe(table, row_id), ", ".join(conflicts)
+            raise Conflict(f"{row} is in the store with a different {names}.", conflicts)
+        return False, changes
+
+    def _invocation_of(self, line: Line) -> outbox.Entry:
+        if not (self._syncs and line.table.name in _OF_INVOCATION):
+            return outbox.Entry()
+        return outbox.entry(self._db, ("WorkflowInvocation", str(line.record["wf_invocation_id"])))
+
+    def _was_removed(self, line: Line) -> bool:
+        """Pruned, of a deleted thread, or a node that its version has dropped since."""
+        record = line.record
+        if "lineage_id" in record:
+            sql = "SELECT 1 FROM checkpoint_lineages WHERE id = ? AND status = 'deleted'"
+            return bool(self._db.execute(sql, (record["lineage_id"],)).fetchone())
+        if line.table is NODE_VERSIONS:
+            sql = """SELECT 1 FROM lucky_imported
+                WHERE tbl = 'WorkflowVersion' AND row_id = ? AND exported_at > ?"""
+            values = (record["wf_version_id"], self._exported_at)
+            if self._db.execute(sql, values).fetchone():
+                return True
+        return self._invocation_of(line).pruned_at is not None
+
+    def _refuse_rival(self, line: Line) -> None:
+        table, record = line.table, line.record
+        names = _ALSO_UNIQUE.get(table.name)
+        if names is None or record.get("status") == "deleted":
+            return
+        condition = " AND ".join(f"{name} = ?" for name in names)
+        sql = f'SELECT "{table.key}" FROM {table.quoted} WHERE {condition}'
+        if rival := self._db.execute(sql, [record[name] for name in names]).fetchone():
+            shared = ", ".join(f"{name} {record[name]!r}" for name in names)
+            raise Conflict(
+                f"{rows.describe(table, record[table.key])} has the {shared} of {rival[0]!r}, "
+                "which is in the store.",
+                names,
+            )
+
+    def apply(self, lines: Iterable[Line]) -> Counter[str]:
+        """The triggers would refuse a teammate's row its progress; `plan` keeps their rules."""
+        tally: Counter[str] = Counter()
+        db = self._db
+        with state.rules_off(db):
+            for line in lines:
+                is_new, values = self.plan(line)
+                if is_new:
+                    rows.insert(db, line.table, values)
+                elif values:
+                    self._update(line, values)
+                if values:
+                    tally["added" if is_new else "updated"] += 1
+                    tally["left"] += self._settle(line, is_new)
+                note_imported(db, line.table, line.record, self._exported_at)
+        return tally
+
+    def _update(self, line: Line, changes: Record) -> None:
+        db, table = self._db, line.table
+        row_id = str(line.record[table.key])
+        stored = rows.require(db, table, row_id)
+        rows.remember_first_values(db, table, stored, changes)
+        rows.overwrite(db, table, row_id, changes)
+        if "dsl" in changes:
+            old, new = (node_drafts(row_id, JSON.decode(it["dsl"])) for it in (stored, changes))
+            for node_id in old.keys() - new.keys():
+                rows.delete(db, NODE_VERSIONS, old[node_id].stored[NODE_VERSIONS.key])
+
+    def _settle(self, line: Line, is_new: bool) -> bool:
+        """Keep a row from being sent where that is not this store's to do. True if another's.
+
+        The server takes a row's changes, and an invocation's nodes and messages, from its owner
+        alone. Our copy may also be behind the server's by now, and would be refused.
+        """
+        db = self._db
+        key = (line.table.name, str(line.record[line.table.key]))
+        if is_new and line.mark == "private":
+            privacy_rules.keep_local(db, key[1])
+        elif is_new and line.mark == "local":
+            outbox.drop(db, key)
+            outbox.hold(db, key, outbox.Hold("local"))
+        elif self._syncs and not line.table.is_system:
+            entry = self._invocation_of(line) if is_new else outbox.entry(db, key)
+            is_sent = is_new and line.mark == "sent" and self._same_server
+            if is_sent or entry.relation in ("pulled", "shared"):
+                outbox.drop(db, key)
+                if is_new:
+                    outbox.acknowledge(db, [(*key, "pulled", None, 0)])
+                return True
+        return False

@@ -1,0 +1,104 @@
+"""The rows of a run or a workflow, with all that they need in another store."""
+
+from collections.abc import Iterator
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_local._readers.scratch import Scratch, scratch
+from lucky_schema.catalog import TABLES, Record, Table
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import OF_WORKFLOW
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import Stored
+
+_Child = tuple[str, str]
+"""A table, and its column that names the parent."""
+
+_PARTS: dict[str, list[_Child]] = {
+    "WorkflowVersion": [("NodeVersion", "wf_version_id")],
+    "WorkflowInvocation": [
+        ("NodeInvocation", "wf_invocation_id"),
+        ("Message", "wf_invocation_id"),
+        ("WorkflowInvocationEval", "wf_inv_id"),
+        ("task_audits", "task_id"),
+    ],
+    "EvolutionRun": [("task_audits", "task_id")],
+    "DataSet": [("DatasetVersion", "dataset_id"), ("DatasetRecord", "dataset_id")],
+    "DatasetVersion": [("DatasetVersionRecord", "dataset_version_id")],
+}
+"""Children that go wherever their parent goes."""
+
+_OF_RUN = 'generation_id IN (SELECT generation_id FROM "Generation" WHERE run_id = ?)'
+_SEEDS = {
+    "EvolutionRun": {
+        "EvolutionRun": "run_id = ?",
+        "Generation": "run_id = ?",
+        "WorkflowVersion": _OF_RUN,
+        "WorkflowInvocation": "run_id = ?",
+    },
+    "Workflow": {
+        "Workflow": "wf_id = ?",
+        "WorkflowVersion": "workflow_id = ?",
+        "WorkflowInvocation": OF_WORKFLOW,
+        "NodeInvocation": f"wf_invocation_id IS NULL AND {OF_WORKFLOW}",
+    },
+}
+_WANTED = """CREATE TABLE wanted (turn INTEGER PRIMARY KEY, tbl TEXT, place INTEGER,
+    UNIQUE (tbl, place))"""
+
+Scope = tuple[str, Stored] | None
+"""The table and ID of a run or a workflow, or None for everything."""
+
+
+def scope_of(db: Connection, run_id: str | None, workflow_id: str | None) -> Scope:
+    if run_id is not None and workflow_id is not None:
+        raise InvalidInput("Give run_id or workflow_id, not both.", "run_id")
+    for name, row_id in (("EvolutionRun", run_id), ("Workflow", workflow_id)):
+        if row_id is not None:
+            return name, rows.require(db, TABLES[name], row_id)[TABLES[name].key]
+    return None
+
+
+def invocations_in(scope: Scope) -> tuple[str, tuple[Stored, ...]]:
+    """A condition on WorkflowInvocation, and its parameters."""
+    return (_SEEDS[scope[0]]["WorkflowInvocation"], scope[1:]) if scope else ("1", ())
+
+
+def selected(db: Connection, scope: Scope) -> Iterator[tuple[Table[Any], Record]]:
+    """Table by table, and each in its order of writing."""
+    if scope is None:
+        for table in TABLES.values():
+            for stored in db.execute(f"{table.select} ORDER BY rowid"):
+                yield table, table.record(stored)
+        return
+    with scratch(_WANTED) as wanted:
+        for name, condition in _SEEDS[scope[0]].items():
+            _want(db, wanted, name, condition, scope[1])
+        _complete(db, wanted)
+        sql = "SELECT place FROM wanted WHERE tbl = ? ORDER BY place"
+        for table in TABLES.values():
+            for (place,) in wanted.execute(sql, table.name):
+                yield table, _at(db, table, place)
+
+
+def _want(db: Connection, wanted: Scratch, name: str, condition: str, value: Stored) -> None:
+    for (place,) in db.execute(f'SELECT rowid FROM "{name}" WHERE {condition}', (value,)):
+        wanted.execute("INSERT OR IGNORE INTO wanted (tbl, place) VALUES (?, ?)", name, place)
+
+
+def _at(db: Connection, table: Table[Any], place: int) -> Record:
+    return table.record(db.execute(f"{table.select} WHERE rowid = ?", (place,)).fetchone())
+
+
+def _complete(db: Connection, wanted: Scratch) -> None:
+    """Add each wanted row's parents and parts, and then theirs."""
+    turn = 0
+    sql = "SELECT turn, tbl, place FROM wanted WHERE turn > ? ORDER BY turn LIMIT 1"
+    while found := wanted.execute(sql, turn).fetchone():
+        turn, table = found[0], TABLES[found[1]]
+        record = _at(db, table, found[2])
+        for column, parent in table.parents.items():
+            if record[column] is not None:
+                _want(db, wanted, parent, f'"{TABLES[parent].key}" = ?', record[column])
+        for child, column in _PARTS.get(table.name, ()):
+            _want(db, wanted, child, f'"{column}" = ?', record[table.key])

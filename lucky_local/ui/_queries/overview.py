@@ -1,0 +1,120 @@
+"""Reads that only the UI needs. Those for its lists stop early, so a large file is no slower."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from lucky_local._audits.values import IS_DECISION
+from lucky_local._evolution.runs import GENERATIONS
+from lucky_local._recording.invocations import INVOCATIONS
+from lucky_local._recording.workflows import VERSIONS
+from lucky_schema.engine.query import Query
+from lucky_schema.kinds import TIME, Stored
+from lucky_schema.tables import Generation, WorkflowInvocation, WorkflowVersion
+from lucky_schema.tables.workflows import SCORE_SQL
+
+MOST_COUNTED = 1000
+
+
+@dataclass(frozen=True)
+class Count:
+    """Exact up to MOST_COUNTED. Past that, it only says that there are more."""
+
+    number: int
+
+    def __bool__(self) -> bool:
+        return self.number > 0
+
+    def __str__(self) -> str:
+        return f"{MOST_COUNTED:,}+" if self.number > MOST_COUNTED else f"{self.number:,}"
+
+
+def count(db: Connection, source: str, *parameters: Stored) -> Count:
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM {source} LIMIT {MOST_COUNTED + 1})"
+    return Count(db.execute(sql, parameters).fetchone()[0])
+
+
+def versions_in(db: Connection, workflow_id: str) -> Count:
+    return count(db, '"WorkflowVersion" WHERE workflow_id = ?', workflow_id)
+
+
+def records_in(db: Connection, dataset_id: str) -> Count:
+    return count(db, '"DatasetRecord" WHERE dataset_id = ?', dataset_id)
+
+
+class Results(NamedTuple):
+    """Of a version's invocations: all of them, or if `is_partial` the latest."""
+
+    invocations: int
+    unscored: int
+    failed: int
+    mean_score: float | None
+    usd_cost: float
+    is_partial: bool
+
+
+def results(db: Connection, wf_version_id: str, most: int | None) -> Results:
+    latest = 'FROM "WorkflowInvocation" WHERE wf_version_id = ?1 ORDER BY start_time DESC'
+    sql = f"""WITH latest AS MATERIALIZED (
+            SELECT {SCORE_SQL} AS score, status, usd_cost {latest} LIMIT coalesce(?2, -1))
+        SELECT count(*), count(*) - count(score), count(*) FILTER (WHERE status = 'failed'),
+            avg(score), total(usd_cost),
+            ?2 IS NOT NULL AND (SELECT 1 {latest} LIMIT 1 OFFSET coalesce(?2, 0)) IS NOT NULL
+        FROM latest"""
+    return Results(*db.execute(sql, (wf_version_id, most)).fetchone())
+
+
+def children(db: Connection, wf_version_id: str, limit: int) -> list[WorkflowVersion]:
+    condition = "parent1_id = ?1 OR parent2_id = ?1 OR (parent_id = ?1 AND parent1_id IS NULL)"
+    found = db.execute(f"{VERSIONS.select} WHERE {condition} LIMIT ?2", (wf_version_id, limit))
+    return [VERSIONS.load(row) for row in found]
+
+
+def latest_generation(db: Connection, run_id: str) -> Generation | None:
+    return Query(GENERATIONS, run_id=run_id).first(db, "number DESC")
+
+
+def invocations_of_case(
+    db: Connection, dataset_record_id: str, *, limit: int = 20, offset: int = 0
+) -> list[WorkflowInvocation]:
+    """The last written first. Ordering by time would read every row, and not the index alone."""
+    page = """rowid IN (SELECT rowid FROM "WorkflowInvocation" WHERE dataset_record_id = ?
+        ORDER BY rowid DESC LIMIT ? OFFSET ?)"""
+    return Query(INVOCATIONS).where(page, dataset_record_id, limit, offset).rows(db, "rowid DESC")
+
+
+class Member(NamedTuple):
+    """A version of a run, in the first generation that made it or ran it."""
+
+    wf_version_id: str
+    generation: int
+    operation: str
+    commit_message: str
+    parent_ids: list[str]
+
+
+def members(db: Connection, run_id: str) -> list[Member]:
+    sql = """WITH placed AS (
+            SELECT wf_version_id, min(number) AS number FROM (
+                SELECT wf_version_id, number FROM "Generation" JOIN "WorkflowVersion"
+                    USING (generation_id) WHERE run_id = ?1
+                UNION ALL SELECT wf_version_id, number FROM "Generation" AS g
+                    JOIN "WorkflowInvocation" USING (generation_id) WHERE g.run_id = ?1)
+            GROUP BY wf_version_id)
+        SELECT wf_version_id, number, operation, commit_message,
+            coalesce(parent1_id, parent_id), parent2_id
+        FROM placed JOIN "WorkflowVersion" USING (wf_version_id) ORDER BY number, created_at"""
+    return [
+        Member(version_id, number, operation, message, list(filter(None, dict.fromkeys(parents))))
+        for version_id, number, operation, message, *parents in db.execute(sql, (run_id,))
+    ]
+
+
+def start_of_latest_decisions(db: Connection, decisions: int) -> datetime | None:
+    """The source time from which there are that many decisions, or None if there are fewer."""
+    sql = f"""SELECT source_event_ts FROM task_audits INDEXED BY decision_by_source
+        WHERE {IS_DECISION} AND source_event_ts IS NOT NULL
+        ORDER BY source_event_ts DESC LIMIT 2 OFFSET ?"""
+    found = db.execute(sql, (decisions - 1,)).fetchall()
+    return TIME.decode(found[0][0]) if len(found) == 2 else None

@@ -1,0 +1,1 @@
+"""The SQLite engine: connections, locks, transactions, and reading and writing rows."""

@@ -1,0 +1,211 @@
+"""A Database for async code. Nothing waits on the event loop, and tasks share commits."""
+
+import asyncio
+import contextvars
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from lucky_schema.engine import deadlock_guard
+from lucky_schema.engine.database import Database, Outcome
+from lucky_schema.engine.jobs import Job, T
+from lucky_schema.engine.transaction import Transaction
+from lucky_schema.engine.worker import Worker
+
+MOST_SHARING_A_COMMIT = 512
+
+_Waiting = tuple[Job[Any], "asyncio.Future[Any]"]
+
+
+class _Lane:
+    """What one event loop uses. Each worker can wait without holding up the others.
+
+    Callbacks drive the shared commits. A task could be cancelled along with all others, as when
+    `asyncio.run` ends, and would take the writes that record those cancellations with it.
+    """
+
+    def __init__(self, database: Database, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.reads, self.commits, self.transactions = Worker(), Worker(), Worker()
+        self.one_transaction = asyncio.Lock()
+        self.pid = os.getpid()
+        self._database = database
+        self._waiting: list[_Waiting] = []
+        self._committing = False
+
+    def share_commit(self, job: Job[T]) -> "asyncio.Future[T]":
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.append((job, done))
+        if not self._committing:
+            self._committing = True
+            self._loop.call_soon(self._commit)
+        return done
+
+    def hand_over_all(self) -> None:
+        """Queue every waiting write on the worker, ahead of whatever is queued next."""
+        while self._waiting:
+            self._commit()
+
+    def _commit(self) -> None:
+        batch: list[_Waiting] = []
+        while self._waiting and not batch:
+            batch = [w for w in self._waiting[:MOST_SHARING_A_COMMIT] if not w[1].cancelled()]
+            del self._waiting[:MOST_SHARING_A_COMMIT]
+        self._committing = bool(batch)
+        if batch:
+            commit = self.commits.run(self._database.write_each, [job for job, _ in batch])
+            commit.add_done_callback(partial(self._answer, batch))
+
+    def _answer(self, batch: list[_Waiting], commit: "asyncio.Future[list[Outcome]]") -> None:
+        failure = commit.exception()
+        outcomes = [(None, failure)] * len(batch) if failure else commit.result()
+        for (_, done), (result, error) in zip(batch, outcomes, strict=True):
+            if done.cancelled():
+                continue
+            if error is None:
+                done.set_result(result)
+            else:
+                done.set_exception(error)
+        # After the tasks just woken, so that their next writes share the next commit.
+        self._loop.call_soon(self._commit)
+
+
+# New tasks inherit this, which tells those that were started inside a transaction.
+_enclosing: contextvars.ContextVar[tuple["AsyncTransaction", ...]] = contextvars.ContextVar(
+    "lucky_transactions", default=()
+)
+
+
+class AsyncDatabase:
+    def __init__(self, blocking: Database) -> None:
+        self.blocking = blocking
+        self._lanes: dict[asyncio.AbstractEventLoop, _Lane] = {}
+
+    def lane(self) -> _Lane:
+        loop = asyncio.get_running_loop()
+        lane = self._lanes.get(loop)
+        if lane is None or lane.pid != os.getpid():
+            self._lanes = {k: v for k, v in list(self._lanes.items()) if not k.is_closed()}
+            lane = self._lanes[loop] = _Lane(self.blocking, loop)
+        return lane
+
+    async def write(self, job: Job[T], *, despite_cancellation: bool = False) -> T:
+        """Returns once the job is committed, or is part of the caller's transaction.
+
+        A cancelled write is wholly there or wholly absent; with `despite_cancellation`, there.
+        """
+        lane = self.lane()
+        if self.blocking.is_callers_transaction():
+            return await lane.transactions.run(self.blocking.write_joined, job)
+        if _enclosing.get():
+            await self.outlast_enclosing_transaction()
+        if self.blocking.lock.owner:
+            self.blocking.refuse_to_wait_for_own_task()
+        done = lane.share_commit(job)
+        return await (asyncio.shield(done) if despite_cancellation else done)
+
+    async def read(self, job: Job[T]) -> T:
+        lane = self.lane()
+        if self.blocking.is_callers_transaction():
+            return await lane.transactions.run(self.blocking.write_joined, job)
+        if self.blocking.path is None:
+            await self.outlast_enclosing_transaction()
+        return await lane.reads.run(self.blocking.read_committed, job)
+
+    async def outlast_enclosing_transaction(self) -> None:
+        """A parent that awaits its children inside a transaction would wait for ever."""
+        for enclosing in _enclosing.get():
+            if enclosing.database.blocking.lock is self.blocking.lock:
+                self.blocking.refuse_to_wait_for_own_task()
+                await enclosing.outlast()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        opened = AsyncTransaction(self)
+        await opened.begin()
+        try:
+            yield
+            await opened.commit()
+        finally:
+            await opened.rollback()
+
+    async def close(self) -> None:
+        """Finish the writes under way, and close the file."""
+        lane = self.lane()
+        if self.blocking.is_callers_transaction():
+            self.blocking.close()
+        else:
+            lane.hand_over_all()
+            await lane.commits.run(self.blocking.close)
+        await self.stop_threads()
+
+    async def stop_threads(self) -> None:
+        lane = self.lane()
+        stopping = [worker.stop() for worker in (lane.reads, lane.commits, lane.transactions)]
+        await asyncio.gather(*filter(None, stopping))
+
+
+class AsyncTransaction:
+    """A Transaction whose steps run off the event loop."""
+
+    def __init__(self, database: AsyncDatabase) -> None:
+        self.database = database
+        self._ended = asyncio.Event()
+        self._starves_children = False
+        self._lane = database.lane()
+        nested = database.blocking.is_callers_transaction()
+        self._steps = Transaction(database.blocking, nested=nested)
+        self._has_turn = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._steps.is_open
+
+    async def begin(self) -> None:
+        if not self._steps.nested:
+            self.database.blocking.refuse_to_wait_for_own_task()
+            await self.database.outlast_enclosing_transaction()
+            await self._lane.one_transaction.acquire()
+            self._has_turn = True
+        try:
+            await self._lane.transactions.run(self._steps.begin)
+        except BaseException:
+            self._steps.abandon()
+            self._end()
+            raise
+        if self._has_turn:
+            _enclosing.set((*_enclosing.get(), self))
+
+    async def commit(self) -> None:
+        await self._lane.transactions.run(self._steps.commit)
+        self._end()
+
+    async def rollback(self) -> None:
+        """Does nothing once the transaction has ended."""
+        try:
+            if self._steps.is_open:
+                await self._lane.transactions.run(self._steps.rollback)
+        finally:
+            self._end()
+
+    def _end(self) -> None:
+        if self._has_turn:
+            self._has_turn = False
+            self._steps.disown()  # after a cancellation, its last step may still be queued
+            self._lane.one_transaction.release()
+            self._ended.set()
+            _enclosing.set(tuple(other for other in _enclosing.get() if other is not self))
+
+    async def outlast(self) -> None:
+        """Wait for its end. If one child gives up, all that are waiting do: or a `gather` would
+        be rolled back, and the rest of its writes then be committed."""
+        if self._ended.is_set():
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(deadlock_guard.DEADLOCK_TIMEOUT_SECONDS):
+                await self._ended.wait()
+        self._starves_children |= not self._ended.is_set()
+        if self._starves_children:
+            raise deadlock_guard.starved()

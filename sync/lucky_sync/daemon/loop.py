@@ -1,0 +1,168 @@
+"""The daemon: push soon after each commit, wait out failures, and do nothing when idle."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from tenacity import AsyncRetrying, RetryCallState, wait_random_exponential
+from watchfiles import awatch
+
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.errors import Offline, PersistenceError, SyncError
+from lucky_sync import operations, settings
+from lucky_sync.local import locks, outbox, state
+from lucky_sync.outbound.push import BatchSize, Pusher
+from lucky_sync.remote.connection import Link, connect
+from lucky_sync.reports import SyncReport
+
+log = logging.getLogger("lucky_local.sync")
+
+LOOK_EVERY = 1.0
+"""Seconds between looks at the outbox, for commits whose file event came early or never."""
+LOOK_AFTER_EVENT = 0.1
+PULL_EVERY = 15.0
+LONGEST_BACKOFF = 60.0
+
+
+class Daemon:
+    def __init__(
+        self, database: AsyncDatabase, *, interval: float | None = None, pull: bool = False
+    ) -> None:
+        self._database = database
+        self._path = database.blocking.path
+        self._interval, self._pull = interval, pull
+        self._failures = 0
+        self._problem: str | None = None
+        self._batch_size = BatchSize()
+
+    async def run(self, *, stand_by: bool = False) -> None:
+        """Until cancelled. If the file has a daemon, raise, or with `stand_by` wait."""
+        async with self._as_the_only_daemon(stand_by):
+            await self._database.write(partial(state.put, key="daemon", value=os.getpid()))
+            log.info("Watching %s", self._database.blocking.name)
+            await AsyncRetrying(wait=self._backoff, retry=_any_failure)(self._serve)
+
+    @asynccontextmanager
+    async def _as_the_only_daemon(self, stand_by: bool) -> AsyncIterator[None]:
+        if self._path is None:
+            yield
+            return
+        lock = locks.lock_beside(self._path, "daemon")
+        # `lucky status` takes the lock for an instant, so one failed try proves nothing.
+        tries = 0
+        while not locks.try_to_take(lock):
+            if (tries := tries + 1) > 5 and not stand_by:
+                pid = await self._database.read(partial(state.get, key="daemon"))
+                raise SyncError(f"A daemon is already syncing {self._path} (process {pid}).")
+            await asyncio.sleep(0.1 if tries <= 5 else LOOK_EVERY)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    async def _serve(self) -> None:
+        """Sync until something fails. Settings are read anew, so mending them needs no restart."""
+        async with (
+            operations.noting_problems(self._database),
+            connect(self._database, settings.load()) as link,
+        ):
+            pusher = Pusher(link, self._batch_size)
+            await self._round(link, pusher, self._pull, first=True)
+            if self._problem:
+                log.info("Syncing again")
+            self._failures, self._problem = 0, None
+            while self._interval:
+                await asyncio.sleep(self._interval)
+                if self._pull or await self._has_work(link):
+                    await self._round(link, pusher, self._pull)
+            await self._follow_commits(link, pusher)
+
+    async def _follow_commits(self, link: Link, pusher: Pusher) -> None:
+        next_pull = time.monotonic() + PULL_EVERY
+        async with _file_events(self._path) as written:
+            while True:
+                had_event = written.is_set()
+                written.clear()
+                pull = self._pull and time.monotonic() >= next_pull
+                if pull or await self._has_work(link):
+                    await self._round(link, pusher, pull)
+                if pull:
+                    next_pull = time.monotonic() + PULL_EVERY
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LOOK_AFTER_EVENT if had_event else LOOK_EVERY):
+                        await written.wait()
+
+    async def _has_work(self, link: Link) -> bool:
+        """The outbox itself is asked, so the daemon's own writes never look like work."""
+        tables = [table for _, lane in link.lanes() for table in lane]
+        return await self._database.read(partial(outbox.any_pending, tables=tables))
+
+    async def _round(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
+        async with locks.turn(self._database.blocking):
+            await link.greet()
+            self._tell(await operations.carry(link, pusher, pull, always_note=first))
+
+    def _tell(self, report: SyncReport) -> None:
+        if report.sent:
+            log.info(
+                "Sent %d rows (%d redacted, %d with NUL replaced)",
+                *(report.sent, report.redacted, report.nul_replaced),
+            )
+        if (pulled := report.pulled) and (pulled.added or pulled.updated or pulled.skipped):
+            log.info(
+                "Pulled %d new and %d changed rows (%d skipped)",
+                *(pulled.added, pulled.updated, pulled.skipped),
+            )
+        if report.set_aside:
+            log.warning("Set %d rows aside. See `lucky conflicts`.", report.set_aside)
+
+    def _backoff(self, attempt: RetryCallState) -> float:
+        """Log a failure, once while it stays the same, and say how long to wait."""
+        error = attempt.outcome.exception() if attempt.outcome else None
+        self._failures += 1
+        attempt.attempt_number = self._failures  # counted since the last success
+        wait = wait_random_exponential(0.5, max=LONGEST_BACKOFF, min=0.25)(attempt)
+        wait = max(wait, getattr(error, "retry_after", None) or 0)
+        known = isinstance(error, PersistenceError)
+        problem = " ".join((str(error) if known else repr(error)).split())
+        if problem != self._problem:
+            log.warning("%s: %s", "Offline" if isinstance(error, Offline) else "Paused", problem)
+        self._problem = problem
+        return wait
+
+
+def _any_failure(attempt: RetryCallState) -> bool:
+    return attempt.outcome is not None and isinstance(attempt.outcome.exception(), Exception)
+
+
+@asynccontextmanager
+async def _file_events(path: Path | None) -> AsyncIterator[asyncio.Event]:
+    """An event that is set when the file's log is written to."""
+    written, stop = asyncio.Event(), asyncio.Event()
+
+    async def watch(path: Path) -> None:
+        try:
+            async for _ in awatch(
+                path.parent,
+                watch_filter=lambda _, name: name == f"{path}-wal",
+                recursive=False,
+                debounce=50,
+                step=25,
+                stop_event=stop,
+            ):
+                written.set()
+        except (OSError, RuntimeError) as error:
+            log.warning("Cannot watch for commits, so looking once a second: %s", error)
+
+    watcher = asyncio.create_task(watch(path)) if path else None
+    try:
+        yield written
+    finally:
+        stop.set()
+        if watcher:
+            await watcher

@@ -1,0 +1,1 @@
+"""How rows are encoded for the server, and compared with the server's copies."""

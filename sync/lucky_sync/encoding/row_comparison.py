@@ -1,0 +1,72 @@
+"""Whether the server's copy of a row is this file's, allowing for what was redacted."""
+
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_schema import jsonvalue
+from lucky_schema.catalog import Column, Record, Table
+from lucky_schema.dsl_memory import without_memory
+from lucky_schema.kinds import JSON, TEXT, Stored
+from lucky_sync.encoding import wire
+from lucky_sync.privacy import rules as privacy_rules
+from lucky_sync.privacy.redact import NO_PATTERNS, Redactor
+
+
+class Likeness:
+    """Knows every set of patterns that this file has sent rows under."""
+
+    def __init__(self, db: Connection, adopted: bool) -> None:
+        current = Redactor(privacy_rules.load(db).all_patterns)
+        self._redactors = [NO_PATTERNS, current, *privacy_rules.redactors_used(db)]
+        self._adopted = adopted
+
+    def restored(self, table: Table[Any], mine: Record, theirs: Record) -> Record:
+        """The server's copy, with each part that is only a redaction of mine put back whole."""
+        result = dict(theirs)
+        for name in table.differences(mine, theirs, table.columns):
+            # An adopted table has defaults and triggers of its own for these.
+            if self._adopted and (name == "updated_at" or (name, mine[name]) == ("clerk_id", None)):
+                result[name] = mine[name]
+            else:
+                result[name] = self._value(table.columns[name], mine[name], theirs[name])
+        return result
+
+    def differences(self, table: Table[Any], mine: Record, theirs: Record) -> list[str]:
+        names = wire.compared_columns(table)
+        names = [name for name in names if not (table.is_definition and name == "clerk_id")]
+        return table.differences(mine, self.restored(table, mine, theirs), names)
+
+    def essential_differences(self, table: Table[Any], mine: Record, theirs: Record) -> list[str]:
+        """Those that keep two people from sharing a row."""
+        differing = self.differences(table, mine, theirs)
+        if not table.is_definition:
+            return differing
+        free = {"memory", "description" if table.name == "Workflow" else ""}
+        if "dsl" in differing:
+            dsls = (mine["dsl"], self.restored(table, mine, theirs)["dsl"])
+            if JSON.same(*(jsonvalue.dumps(without_memory(JSON.decode(dsl))) for dsl in dsls)):
+                free.add("dsl")
+        return [name for name in differing if name not in free]
+
+    def _value(self, column: Column, mine: Stored, theirs: Stored) -> Stored:
+        if not (isinstance(mine, str) and isinstance(theirs, str)):
+            return theirs
+        if column.kind is not TEXT and not column.kind.holds_json:
+            return theirs
+        if any(column.kind.same(r.value(column, mine), theirs) for r in self._redactors):
+            return mine
+        if column.kind is TEXT:
+            return theirs
+        parsed = jsonvalue.parse_exactly
+        return jsonvalue.jsonb_text(self._json(parsed(mine), parsed(theirs)))
+
+    def _json(self, mine: Any, theirs: Any) -> Any:
+        if isinstance(mine, str) and any(r.text(mine) == theirs for r in self._redactors):
+            return mine
+        if isinstance(mine, list) and isinstance(theirs, list):
+            return [*map(self._json, mine, theirs), *theirs[len(mine) :]]
+        if isinstance(mine, dict) and isinstance(theirs, dict):
+            keys = {r.text(key): key for key in mine for r in self._redactors}
+            keys.update({key: key for key in (*mine, *(theirs.keys() - keys.keys()))})
+            return {keys[k]: self._json(mine.get(keys[k]), item) for k, item in theirs.items()}
+        return theirs

@@ -1,0 +1,1 @@
+"""Pulling rows from the server."""

@@ -1,0 +1,240 @@
+"""Taking the server's rows into the file, without losing anything that was written here."""
+
+import sqlite3
+from collections.abc import Iterator
+from sqlite3 import Connection
+
+from lucky_schema.catalog import TABLES, Record
+from lucky_schema.engine import rows
+from lucky_schema.kinds import TEXT, TEXT_LIST, TIME, Stored
+from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.encoding.wire import ServerRow
+from lucky_sync.local import outbox, state
+from lucky_sync.local.outbox import Entry, Hold, Key
+from lucky_sync.reports import PullReport, RowProblem
+
+_POSITION = {name: position for position, name in enumerate(TABLES)}
+_EPOCH = "1970-01-01T00:00:00.000000Z"
+_ADVICE = "See `lucky conflicts`."
+
+
+def parents_of(row: ServerRow) -> Iterator[Key]:
+    for name, table in row.table.parents.items():
+        if (parent_id := row.record[name]) is not None:
+            yield table, str(parent_id)
+
+
+def is_settled(db: Connection, key: Key) -> bool:
+    """Whether this file has the row, and knows it to be the server's row of that ID."""
+    return outbox.entry(db, key).relation is not None and rows.exists(db, TABLES[key[0]], key[1])
+
+
+def has_cleared_the_way(db: Connection) -> bool:
+    """Whether a local row that kept the server's out has since been sent, replaced or deleted."""
+    return not all(outbox.is_unsent(db, tuple(key)) for key in state.get(db, "in_the_way", []))
+
+
+def start_over(db: Connection) -> None:
+    """Let the next pulls go back for the rows that were left out."""
+    state.put(db, "in_the_way", None)
+    state.forget_cursors(db)
+
+
+class Merge:
+    """One page of rows with the parents that they need, inside one write transaction.
+
+    `skipped` is shared by the pages of a pull, so that each row is reported once.
+    """
+
+    def __init__(
+        self,
+        db: Connection,
+        user: str | None,
+        adopted: bool,
+        report: PullReport,
+        skipped: set[Key] | None = None,
+    ) -> None:
+        self._db, self._user, self._report = db, user, report
+        self._skipped = set() if skipped is None else skipped
+        self._in_the_way: set[Key] = set()
+        self._likeness = Likeness(db, adopted)
+        self._left_out: set[Key] = set()
+        self._acknowledged: list[tuple[str, str, str, str | None, int]] = []
+
+    def apply(self, incoming: dict[Key, ServerRow], absent: set[Key], unprune: bool) -> None:
+        """`absent` are parents that the server did not give."""
+        db = self._db
+        self._left_out |= absent
+        ordered = sorted(incoming.values(), key=lambda row: _POSITION[row.table.name])
+        local = {row.key: rows.fetch(db, row.table, row.key[1]) for row in ordered if not row.flaw}
+        for row in ordered:
+            if problem := row.flaw or self._clash(row, local[row.key]):
+                self._leave_out(row, problem)
+            elif local[row.key] is None and self._was_dropped(row):
+                self._left_out.add(row.key)
+        # Generations and versions refer forwards, so one pass does not find every orphan.
+        while self._left_out and sum(map(self._leave_out_if_orphaned, ordered)):
+            pass
+        pruned = set() if unprune else self._staying_pruned(ordered)
+        with state.rules_off(db):
+            for row in ordered:
+                if self._left_out and (
+                    row.key in self._left_out or self._leave_out_if_orphaned(row)
+                ):
+                    continue
+                try:
+                    if mine := local[row.key]:
+                        self._update(row, mine)
+                    elif row.key not in pruned:
+                        self._insert(row)
+                except sqlite3.IntegrityError as error:
+                    self._leave_out(row, f"It cannot be stored here: {error}.")
+        outbox.acknowledge(db, self._acknowledged)
+        if self._in_the_way:
+            earlier = map(tuple, state.get(db, "in_the_way", []))
+            state.put(db, "in_the_way", sorted({*earlier, *self._in_the_way}))
+
+    def _leave_out(self, row: ServerRow, reason: str) -> None:
+        self._left_out.add(row.key)
+        self._skip(row, reason)
+
+    def _skip(self, row: ServerRow, reason: str, fields: tuple[str, ...] = ()) -> None:
+        if row.key not in self._skipped:
+            self._skipped.add(row.key)
+            self._report.skip(RowProblem(*row.key, reason, fields))
+
+    def _leave_out_if_orphaned(self, row: ServerRow) -> bool:
+        if row.key not in self._left_out:
+            for parent in parents_of(row):
+                if parent in self._left_out:
+                    name = rows.describe(TABLES[parent[0]], parent[1])
+                    self._leave_out(row, f"{name}, which it needs, was not pulled.")
+                    return True
+        return False
+
+    def _clash(self, row: ServerRow, mine: Record | None) -> str | None:
+        """Why the local row of this ID is another row, which must not get these children."""
+        entry = outbox.entry(self._db, row.key) if mine else Entry()
+        if mine is None or entry.relation or row.token in entry.tokens:
+            return None
+        fields = self._likeness.essential_differences(row.table, mine, row.record)
+        if not fields:
+            return None
+        self._set_aside(row, "The server has a different row with this ID.", fields)
+        self._in_the_way.add(row.key)
+        return f"This file has a different, unsent row with its ID. {_ADVICE}"
+
+    def _set_aside(self, row: ServerRow, reason: str, fields: list[str]) -> None:
+        held = outbox.hold_on(self._db, row.key)
+        if not (held and held.why == "local"):
+            outbox.unqueue(self._db, row.key)
+            outbox.hold(self._db, row.key, Hold("refused", reason, tuple(fields)))
+
+    def _was_dropped(self, row: ServerRow) -> bool:
+        """Whether it is a node that an unsent replacement of its version has removed."""
+        if row.table.name != "NodeVersion" or not outbox.entry(self._db, row.key).tokens:
+            return False
+        version = ("WorkflowVersion", str(row.record["wf_version_id"]))
+        if not outbox.is_unsent(self._db, version):
+            return False
+        self._in_the_way.add(version)
+        return True
+
+    def _staying_pruned(self, ordered: list[ServerRow]) -> set[Key]:
+        """Pruned rows, less those that another invocation's rows refer to."""
+        pruned = {row.key for row in ordered if self._was_pruned(row)}
+        if pruned:
+            pruned -= {key for row in ordered if row.key not in pruned for key in parents_of(row)}
+        return pruned
+
+    def _was_pruned(self, row: ServerRow) -> bool:
+        if row.table.name not in ("NodeInvocation", "Message"):
+            return False
+        invocation = ("WorkflowInvocation", str(row.record["wf_invocation_id"]))
+        return outbox.entry(self._db, invocation).pruned_at is not None
+
+    def _insert(self, row: ServerRow) -> None:
+        record: Record = {name: value for name, value in row.record.items() if value is not None}
+        for name, column in row.table.columns.items():
+            if name not in record and not column.optional:
+                record[name] = self._stand_in(row, name)
+        rows.insert(self._db, row.table, record)
+        self._taken(row)
+        self._report.added += 1
+
+    def _stand_in(self, row: ServerRow, name: str) -> Stored:
+        """A value for a column that we require, and that another writer left null."""
+        column, record = row.table.columns[name], row.record
+        if name == "attempt_no":
+            sql = """SELECT coalesce(max(attempt_no), 0) + 1 FROM "NodeInvocation"
+                WHERE wf_invocation_id = ? AND node_id = ?"""
+            found = self._db.execute(sql, (record["wf_invocation_id"], record["node_id"]))
+            return int(found.fetchone()[0])
+        if column.kind is TIME:
+            return record.get("end_time") or record.get("start_time") or _EPOCH
+        if column.kind.holds_json:
+            return "[]" if column.kind is TEXT_LIST else "{}"
+        return "" if column.kind is TEXT else column.default
+
+    def _update(self, row: ServerRow, mine: Record) -> None:
+        db, table = self._db, row.table
+        entry = outbox.entry(db, row.key)
+        is_echo = entry.relation == "own" and row.token == entry.revision
+        if is_echo or outbox.is_unsent(db, row.key):
+            return
+        if entry.relation == "pulled":
+            self.overwrite(row, mine, row.record)
+        elif entry.relation == "shared" and table.is_definition:
+            if fields := self._likeness.essential_differences(table, mine, row.record):
+                self._conflict(row, "Its owner has changed the server's copy.", fields)
+        elif (fields := self._likeness.differences(table, mine, row.record)) and (
+            reason := self._why_not_newer(row, entry)
+        ):
+            self._conflict(row, reason, fields)
+        else:
+            self.overwrite(row, mine, self._likeness.restored(table, mine, row.record))
+
+    def _why_not_newer(self, row: ServerRow, entry: Entry) -> str | None:
+        """Only a later push by its owner may replace what was written here."""
+        if row.was_edited:
+            return "The server's copy was edited there, not pushed."
+        if entry.relation == "own" and not row.belongs_to(self._user):
+            return "Someone else has a different row with this ID."
+        if row.xid < (entry.xid or 0):
+            return "The server's copy is older than the one that it acknowledged."
+        return None
+
+    def _conflict(self, row: ServerRow, reason: str, fields: list[str]) -> None:
+        self._set_aside(row, reason, fields)
+        self._skip(row, f"{reason} {_ADVICE}", tuple(fields))
+
+    def overwrite(self, row: ServerRow, mine: Record, wanted: Record) -> None:
+        table = row.table
+        kept = {n: v for n, v in wanted.items() if v is not None or table.columns[n].optional}
+        if changes := rows.changed(table, mine, kept):
+            rows.overwrite(self._db, table, row.key[1], changes)
+            self._report.updated += 1
+        if "dsl" in changes and row.nodes is not None:
+            self._drop_replaced_nodes(row.key[1], row.nodes)
+        self._taken(row)
+
+    def take_theirs(self, row: ServerRow, mine: Record) -> None:
+        """Replace a local row with the server's, at the user's wish."""
+        with state.rules_off(self._db):
+            self.overwrite(row, mine, self._likeness.restored(row.table, mine, row.record))
+        outbox.acknowledge(self._db, self._acknowledged)
+        outbox.drop(self._db, row.key)
+
+    def _drop_replaced_nodes(self, version_id: str, kept: list[str]) -> None:
+        sql = """SELECT node_version_id FROM "NodeVersion" AS it WHERE wf_version_id = ?
+            AND NOT EXISTS (
+                SELECT 1 FROM "NodeInvocation" WHERE node_version_id = it.node_version_id)"""
+        for (row_id,) in self._db.execute(sql, (version_id,)).fetchall():
+            if row_id not in kept and not outbox.is_unsent(self._db, ("NodeVersion", row_id)):
+                rows.delete(self._db, TABLES["NodeVersion"], row_id)
+
+    def _taken(self, row: ServerRow) -> None:
+        outbox.unqueue(self._db, row.key)
+        # System rows have no single writer, so they stay writable wherever they are.
+        is_own = row.table.is_system or row.belongs_to(self._user)
+        self._acknowledged.append((*row.key, "own" if is_own else "pulled", row.token, row.xid))

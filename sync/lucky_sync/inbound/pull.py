@@ -1,0 +1,173 @@
+"""Pulling: pages of the server's rows, in the order of the transactions that wrote them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from sqlite3 import Connection
+from typing import Any
+
+from pydantic import BaseModel
+
+from lucky_schema.catalog import TABLES, Table
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import OF_WORKFLOW
+from lucky_schema.errors import NotFound
+from lucky_sync.encoding import wire
+from lucky_sync.inbound import merge
+from lucky_sync.local import outbox, state
+from lucky_sync.local.outbox import Key
+from lucky_sync.remote.connection import Link
+from lucky_sync.remote.server import Server
+from lucky_sync.remote.transport import TooMuch
+from lucky_sync.reports import PullReport
+
+PAGE_ROWS = 2000
+
+Scope = tuple[str, str] | None
+"""A filter: "run", "workflow" or "dataset", and an ID."""
+
+_SUBJECTS = {"run": "EvolutionRun", "workflow": "Workflow"}
+_INVOCATIONS_OF = {
+    "run": "run_id = ?",
+    "workflow": OF_WORKFLOW,
+}
+_IS_BACK = """(EXISTS (SELECT 1 FROM "NodeInvocation" WHERE wf_invocation_id = row_id)
+    OR EXISTS (SELECT 1 FROM "Message" WHERE wf_invocation_id = row_id))"""
+
+
+class _Page(BaseModel):
+    horizon: int
+    table: str | None
+    rows: list[Any]
+
+
+@dataclass
+class _Cursor:
+    """`since` is where this pull began and `horizon` where the next will. The rest is how far
+    it has come, so that an interrupted pull resumes."""
+
+    since: int = 0
+    horizon: int | None = None
+    table: str | None = None
+    after: tuple[int, str] | None = None
+    private_messages: bool = False
+    """Whether the server was keeping teammates' messages back."""
+
+
+class Puller:
+    """The caller has the turn, and has greeted the server."""
+
+    def __init__(self, link: Link, report: PullReport, on_page: Callable[[], object]) -> None:
+        self._link, self._database = link, link.database
+        self._report, self._on_page = report, on_page
+        self._page_rows = PAGE_ROWS
+        self._skipped: set[Key] = set()
+
+    async def everything(self) -> None:
+        await self.follow(self._link.server, outbox.TEAM_TABLES, None)
+
+    async def only(self, kind: str, subject_id: str) -> None:
+        """A run or a workflow, with the datasets that it used and anything pruned from it."""
+        server, subject = self._link.server, TABLES[_SUBJECTS[kind]]
+        subject_id = str(subject.encode(subject.key, subject_id))
+        if not await server.fetch(subject, [subject_id]):
+            raise NotFound(f"{rows.describe(subject, subject_id)} is not on the server.")
+        invocations = f'FROM "WorkflowInvocation" WHERE {_INVOCATIONS_OF[kind]}'
+        pruned = f"""tbl = 'WorkflowInvocation' AND pruned_at IS NOT NULL
+            AND row_id IN (SELECT wf_invocation_id {invocations})"""
+        datasets = f"""SELECT DISTINCT dataset_id FROM "DatasetRecord"
+            WHERE dataset_record_id IN (SELECT dataset_record_id {invocations})"""
+
+        def column(sql: str, db: Connection) -> list[str]:
+            return [found[0] for found in db.execute(sql, (subject_id,))]
+
+        await self.follow(server, outbox.TEAM_TABLES, (kind, subject_id))
+        any_pruned = f"SELECT row_id FROM lucky_ledger WHERE {pruned} LIMIT 1"
+        if await self._database.read(partial(column, any_pruned)):
+            unmark = f"UPDATE lucky_ledger SET pruned_at = NULL WHERE {pruned} AND {_IS_BACK}"
+            await self._database.write(partial(column, unmark))
+        for dataset_id in await self._database.read(partial(column, datasets)):
+            await self.follow(server, outbox.TEAM_TABLES, ("dataset", dataset_id))
+
+    async def follow(self, server: Server, tables: list[Table[Any]], scope: Scope) -> None:
+        """Bring what has changed within `scope` since its cursor."""
+        name = f"cursor:{json.dumps(scope)}"
+        if await self._database.read(merge.has_cleared_the_way):
+            await self._database.write(merge.start_over)
+        cursor = _Cursor(**await self._database.read(lambda db: state.get(db, name, {})))
+        private = self._link.hello.private_messages
+        if cursor.private_messages and not private:
+            cursor = _Cursor()
+        names = [table.name for table in tables]
+        while True:
+            start = names.index(cursor.table) if cursor.table in names else 0
+            page = await self._page(server, tables[start:], scope, cursor)
+            if page.horizon < cursor.since:  # the database has moved to another cluster
+                cursor = _Cursor()
+                continue
+            if not page.rows or page.table is None:
+                if cursor.horizon is not None:
+                    done = asdict(_Cursor(since=cursor.horizon, private_messages=private))
+                    await self._database.write(partial(state.put, key=name, value=done))
+                return
+            found = [wire.decode(TABLES[page.table], item) for item in page.rows]
+            horizon = page.horizon if cursor.horizon is None else cursor.horizon
+            last = (found[-1].xid, found[-1].key[1])
+            cursor = _Cursor(cursor.since, horizon, page.table, last, private)
+            await self._take(server, found, scope, {name: asdict(cursor)})
+            self._on_page()
+
+    async def _page(
+        self, server: Server, tables: list[Table[Any]], scope: Scope, cursor: _Cursor
+    ) -> _Page:
+        parts: list[dict[str, Any]] = [
+            {"table": t.name, "columns": list(t.columns)} for t in tables
+        ]
+        if cursor.after and cursor.table == tables[0].name:
+            parts[0]["after"] = cursor.after
+        while True:
+            try:
+                request = {"since": cursor.since, "limit": self._page_rows, "scope": scope}
+                return await server.call("lucky_pull", _Page, "", tables=parts, **request)
+            except TooMuch:
+                if self._page_rows == 1:
+                    raise
+                self._page_rows //= 2
+
+    async def _take(
+        self, server: Server, found: list[wire.ServerRow], scope: Scope, progress: dict[str, Any]
+    ) -> None:
+        incoming = {row.key: row for row in found}
+        absent: set[Key] = set()
+        while needed := await self._database.read(partial(_needed, found, incoming, absent)):
+            found = []
+            for table, ids in needed.items():
+                fetched = await server.fetch(TABLES[table], ids)
+                absent.update((table, row_id) for row_id in ids if row_id not in fetched)
+                found += fetched.values()
+            incoming.update((row.key, row) for row in found)
+
+        def apply(db: Connection) -> None:
+            hello = self._link.hello
+            self._link.bind(db)
+            merging = merge.Merge(db, hello.user, hello.adopted, self._report, self._skipped)
+            merging.apply(incoming, absent, unprune=scope is not None)
+            for key, value in progress.items():
+                state.put(db, key, value)
+
+        await self._database.write(apply)
+
+
+def _needed(
+    found: list[wire.ServerRow], have: dict[Key, wire.ServerRow], absent: set[Key], db: Connection
+) -> dict[str, list[str]]:
+    """The parents of `found`, and the nodes of its versions, that are still to be fetched."""
+    keys = {key for row in found if not row.flaw for key in merge.parents_of(row)}
+    keys.update(("NodeVersion", node) for row in found for node in row.nodes or ())
+    needed = defaultdict(list)
+    for key in sorted(keys):
+        if key not in have and key not in absent and not merge.is_settled(db, key):
+            needed[key[0]].append(key[1])
+    return needed

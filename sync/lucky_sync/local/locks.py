@@ -1,0 +1,68 @@
+"""Locks between processes that are held across the network: turns to sync, and being the daemon."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from filelock import FileLock, Timeout
+
+from lucky_schema.engine.database import Database
+
+
+def lock_beside(path: Path, purpose: str) -> FileLock:
+    return FileLock(f"{path}-{purpose}", thread_local=False)
+
+
+def try_to_take(lock: FileLock) -> bool:
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+    return lock.is_locked
+
+
+def is_taken(path: Path, purpose: str) -> bool:
+    lock = lock_beside(path, purpose)
+    if not Path(lock.lock_file).exists():
+        return False
+    taken = not try_to_take(lock)
+    lock.release()
+    return taken
+
+
+@asynccontextmanager
+async def holding(
+    lock: FileLock, on_wait: Callable[[], object] | None = None
+) -> AsyncIterator[None]:
+    """Wait for the lock without stopping the event loop. `on_wait` is told if there is a wait."""
+    try:
+        if not try_to_take(lock):
+            if on_wait:
+                on_wait()
+            while not try_to_take(lock):
+                await asyncio.sleep(0.05)
+        yield
+    finally:
+        lock.release()
+
+
+_in_memory: WeakKeyDictionary[Database, threading.Lock] = WeakKeyDictionary()
+
+
+@asynccontextmanager
+async def turn(
+    database: Database, on_wait: Callable[[], object] | None = None
+) -> AsyncIterator[None]:
+    """One caller at a time pushes, pulls or otherwise changes what is known of the server."""
+    if database.path:
+        async with holding(lock_beside(database.path, "sync"), on_wait):
+            yield
+        return
+    lock = _in_memory.setdefault(database, threading.Lock())
+    while not lock.acquire(blocking=False):
+        await asyncio.sleep(0.05)
+    try:
+        yield
+    finally:
+        lock.release()

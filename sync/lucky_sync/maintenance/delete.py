@@ -1,0 +1,113 @@
+"""Deleting a botched run, workflow, version or invocation that the server has nothing of."""
+
+from sqlite3 import Connection
+
+from lucky_schema.catalog import TABLES
+from lucky_schema.engine import rows
+from lucky_schema.errors import Conflict, InvalidInput, NotFound
+from lucky_sync.local import outbox, state
+from lucky_sync.local.outbox import Key
+
+KINDS = {
+    "run": "EvolutionRun",
+    "workflow": "Workflow",
+    "version": "WorkflowVersion",
+    "invocation": "WorkflowInvocation",
+}
+
+# Each row belongs to the row that the column names. Parents come before their children.
+_PARTS = (
+    ("Generation", "run_id", "EvolutionRun"),
+    ("WorkflowVersion", "generation_id", "Generation"),
+    ("WorkflowVersion", "workflow_id", "Workflow"),
+    ("NodeVersion", "wf_version_id", "WorkflowVersion"),
+    ("WorkflowInvocation", "run_id", "EvolutionRun"),
+    ("WorkflowInvocation", "wf_version_id", "WorkflowVersion"),
+    ("NodeInvocation", "wf_version_id", "WorkflowVersion"),
+    ("NodeInvocation", "wf_invocation_id", "WorkflowInvocation"),
+    ("Message", "wf_invocation_id", "WorkflowInvocation"),
+    ("WorkflowInvocationEval", "wf_inv_id", "WorkflowInvocation"),
+    ("task_audits", "task_id", "WorkflowInvocation"),
+)
+_DOOMED = "(SELECT row_id FROM temp.doomed WHERE tbl = ?)"
+
+
+def find(db: Connection, row_id: str, kind: str | None = None) -> Key:
+    kinds = [
+        k for k, t in KINDS.items() if kind in (None, k) and rows.exists(db, TABLES[t], row_id)
+    ]
+    if not kinds:
+        raise NotFound(
+            f"No {kind or 'run, workflow, version or invocation'} has the ID {row_id!r}."
+        )
+    if len(kinds) > 1:
+        raise InvalidInput(
+            f"{row_id!r} names a {' and a '.join(kinds)}. Choose with --kind.", "kind"
+        )
+    return KINDS[kinds[0]], row_id
+
+
+def discard(db: Connection, key: Key, *, only_count: bool = False) -> dict[str, int]:
+    """Delete a row with all that belongs to it, and count them by table. Hold the file's turn."""
+    db.execute("CREATE TEMP TABLE doomed (tbl, row_id, PRIMARY KEY (tbl, row_id)) WITHOUT ROWID")
+    db.execute("INSERT INTO temp.doomed VALUES (?, ?)", key)
+    for name, column, parent in _PARTS:
+        # What ran a run's version outside the run is not the run's, and stands in the way below.
+        if (key[0], column) != ("EvolutionRun", "wf_version_id") or name == "NodeVersion":
+            db.execute(
+                f"""INSERT OR IGNORE INTO temp.doomed SELECT ?, "{TABLES[name].key}"
+                FROM "{name}" WHERE "{column}" IN {_DOOMED}""",
+                (name, parent),
+            )
+    subject = rows.describe(TABLES[key[0]], key[1])
+    counts = dict(db.execute("SELECT tbl, count(*) FROM temp.doomed GROUP BY tbl"))
+    _refuse_if_sent(db, subject)
+    _refuse_if_needed(db, subject, set(counts))
+    if not only_count:
+        _delete(db, [name for name in reversed(TABLES) if name in counts])
+    db.execute("DROP TABLE temp.doomed")
+    return counts
+
+
+def _refuse_if_sent(db: Connection, subject: str) -> None:
+    """A row whose reply was lost may be on the server. One that was refused or shared is not."""
+    sent = db.execute(
+        """SELECT tbl, row_id FROM temp.doomed JOIN lucky_ledger AS l USING (tbl, row_id)
+        WHERE l.relation IN ('own', 'pulled') OR l.relation IS NULL AND (
+            l.revision IS NOT NULL OR l.sent IS NOT NULL AND NOT EXISTS (
+                SELECT 1 FROM lucky_held WHERE tbl = l.tbl AND row_id = l.row_id
+                AND why <> 'private'))
+        LIMIT 1"""
+    ).fetchone()
+    if sent:
+        raise Conflict(
+            f"{subject} cannot be deleted: {rows.describe(TABLES[sent[0]], sent[1])} has been "
+            "synced, or may have been, and synced history stays. To free space, "
+            "use `lucky prune`."
+        )
+
+
+def _refuse_if_needed(db: Connection, subject: str, doomed_tables: set[str]) -> None:
+    for table in TABLES.values():
+        for column, parent in table.parents.items():
+            sql = f"""SELECT "{table.key}" FROM {table.quoted}
+                WHERE "{column}" IN {_DOOMED} AND "{table.key}" NOT IN {_DOOMED} LIMIT 1"""
+            if parent in doomed_tables and (
+                outsider := db.execute(sql, (parent, table.name)).fetchone()
+            ):
+                raise Conflict(
+                    f"{subject} cannot be deleted: {rows.describe(table, outsider[0])} needs it "
+                    f"through {column}. Delete what that belongs to first.",
+                    [column],
+                )
+
+
+def _delete(db: Connection, names: list[str]) -> None:
+    among = "(tbl, row_id) IN (SELECT tbl, row_id FROM temp.doomed)"
+    with state.rules_off(db):
+        for name in names:
+            db.execute(f'DELETE FROM "{name}" WHERE "{TABLES[name].key}" IN {_DOOMED}', (name,))
+    for notes in ("lucky_outbox", "lucky_held", "lucky_ledger", "lucky_first_values"):
+        db.execute(f"DELETE FROM {notes} WHERE {among}")
+    outbox.release(db, "(root_tbl, root_id) IN (SELECT tbl, row_id FROM temp.doomed)")
+    state.forget_cursors(db)  # a teammate's row that clashed with one of these can now be pulled

@@ -1,0 +1,144 @@
+"""Freeing the space of old nodes and messages that the server is confirmed to hold unaltered."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_schema.catalog import TABLES, Table
+from lucky_schema.kinds import now, stamp
+from lucky_sync.encoding import wire
+from lucky_sync.local import outbox, state
+from lucky_sync.remote.connection import Link
+
+INVOCATIONS_AT_ONCE = 200
+DIGESTS_AT_ONCE = 2000
+
+_PARTS = (TABLES["Message"], TABLES["NodeInvocation"])
+
+_CANDIDATES = f"""SELECT wf_invocation_id FROM "WorkflowInvocation" AS it
+    WHERE wf_invocation_id > ? AND status NOT IN ('queued', 'running')
+        AND coalesce(end_time, start_time) < ?
+        AND (EXISTS (SELECT 1 FROM "Message" WHERE wf_invocation_id = it.wf_invocation_id)
+            OR EXISTS (SELECT 1 FROM "NodeInvocation" WHERE wf_invocation_id = it.wf_invocation_id))
+    ORDER BY wf_invocation_id LIMIT {INVOCATIONS_AT_ONCE}"""
+_NEEDED_ELSEWHERE = """SELECT 1 FROM "NodeInvocation" AS n WHERE wf_invocation_id = ?1 AND (
+    EXISTS (SELECT 1 FROM "Message"
+        WHERE origin_invocation_id = n.node_invocation_id AND wf_invocation_id <> ?1)
+    OR EXISTS (SELECT 1 FROM "Message"
+        WHERE target_invocation_id = n.node_invocation_id AND wf_invocation_id <> ?1))"""
+
+
+@dataclass
+class PruneReport:
+    invocations: int = 0
+    nodes: int = 0
+    messages: int = 0
+    kept: int = 0
+    """Old invocations that stay whole, since some part is unsent, redacted or unconfirmed."""
+    bytes_freed: int = 0
+
+
+async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object]) -> PruneReport:
+    """Prune invocations that ended before a time, each whole or not at all. Hold the turn."""
+    database, report, after = link.database, PruneReport(), ""
+    size = await database.read(_size)
+    while ids := await database.read(partial(_candidates, after, stamp(before))):
+        doubtful: set[str] = set()
+        for table in _PARTS:
+            digests, owners = await database.read(partial(_digests, table, ids))
+            items = list(digests.items())
+            for start in range(0, len(items), DIGESTS_AT_ONCE):
+                chunk = dict(items[start : start + DIGESTS_AT_ONCE])
+                unlike = await link.server.unlike(table, list(table.columns), chunk)
+                doubtful.update(owners[row_id] for row_id in unlike)
+        removed = await database.write(partial(_remove, [i for i in ids if i not in doubtful]))
+        report.invocations += removed["WorkflowInvocation"]
+        report.nodes += removed["NodeInvocation"]
+        report.messages += removed["Message"]
+        report.kept += len(ids) - removed["WorkflowInvocation"]
+        after = ids[-1]
+        on_chunk(report.invocations)
+    if report.invocations or await database.read(_was_interrupted):
+        await database.lane().commits.run(database.blocking.exclusively, _compact)
+        report.bytes_freed = max(0, size - await database.read(_size))
+    return report
+
+
+def _candidates(after: str, before: str, db: Connection) -> list[str]:
+    return [row[0] for row in db.execute(_CANDIDATES, (after, before))]
+
+
+def _digests(
+    table: Table[Any], invocation_ids: list[str], db: Connection
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Of the rows as they are here, so that a redacted copy on the server does not confirm them."""
+    digests, owners, names = {}, {}, list(table.columns)
+    for invocation_id in invocation_ids:
+        for values in db.execute(f"{table.select} WHERE wf_invocation_id = ?", (invocation_id,)):
+            digests[values[0]] = wire.digest(table, table.record(values), names)
+            owners[values[0]] = invocation_id
+    return digests, owners
+
+
+def _remove(invocation_ids: list[str], db: Connection) -> Counter[str]:
+    removed: Counter[str] = Counter()
+    with state.rules_off(db):
+        for invocation_id in filter(partial(_can_go, db), invocation_ids):
+            for table in _PARTS:
+                own = f"FROM {table.quoted} WHERE wf_invocation_id = ?"
+                ids = f'SELECT "{table.key}" {own}'
+                for notes in ("lucky_ledger", "lucky_first_values"):
+                    db.execute(
+                        f"DELETE FROM {notes} WHERE tbl = ? AND row_id IN ({ids})",
+                        (table.name, invocation_id),
+                    )
+                removed[table.name] += db.execute(f"DELETE {own}", (invocation_id,)).rowcount
+            db.execute(
+                f"UPDATE lucky_ledger SET pruned_at = ? WHERE {outbox.ONE_ROW}",
+                (stamp(now()), "WorkflowInvocation", invocation_id),
+            )
+            removed["WorkflowInvocation"] += 1
+    if removed:
+        _forget_what_pruning_undoes(db)
+    return removed
+
+
+def _can_go(db: Connection, invocation_id: str) -> bool:
+    """Checked inside the write, since a message may have come after the digests were taken."""
+    if outbox.entry(db, ("WorkflowInvocation", invocation_id)).relation is None:
+        return False
+    for table in _PARTS:
+        sql = f'SELECT "{table.key}" FROM {table.quoted} WHERE wf_invocation_id = ?'
+        if any(outbox.is_unsent(db, (table.name, r[0])) for r in db.execute(sql, (invocation_id,))):
+            return False
+    return db.execute(_NEEDED_ELSEWHERE, (invocation_id,)).fetchone() is None
+
+
+def _forget_what_pruning_undoes(db: Connection) -> None:
+    """A filtered pull brings pruned rows back, so it must start from the beginning again."""
+    db.execute("""DELETE FROM lucky_state WHERE key GLOB 'cursor:[[]"run"*'
+        OR key GLOB 'cursor:[[]"workflow"*'""")
+
+
+def _size(db: Connection) -> int:
+    return int(
+        db.execute(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        ).fetchone()[0]
+    )
+
+
+def _was_interrupted(db: Connection) -> bool:
+    """Whether an earlier prune seems to have removed rows without giving their space back."""
+    sql = """SELECT freelist_count > page_count / 10 FROM pragma_freelist_count, pragma_page_count
+        WHERE EXISTS (SELECT 1 FROM lucky_ledger WHERE pruned_at IS NOT NULL)"""
+    return bool(db.execute(sql).fetchone() == (1,))
+
+
+def _compact(db: Connection) -> None:
+    db.execute("VACUUM")
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

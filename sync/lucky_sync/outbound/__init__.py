@@ -1,0 +1,1 @@
+"""Pushing rows to the server."""

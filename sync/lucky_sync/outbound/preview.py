@@ -1,0 +1,71 @@
+"""What a push would send and redact, worked out offline and without changing the file."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_schema.catalog import Table
+from lucky_schema.engine import rows
+from lucky_sync.local import outbox
+from lucky_sync.outbound import batch
+from lucky_sync.privacy import rules as privacy_rules
+from lucky_sync.privacy.redact import MARK, Redactor
+from lucky_sync.reports import MOST_LISTED
+
+_CONTEXT = 30
+
+
+@dataclass(frozen=True)
+class Redaction:
+    table: str
+    id: str
+    field: str
+    excerpt: str
+    """From the text as it would be sent, so it never shows the secret."""
+
+
+@dataclass
+class Preview:
+    tables: dict[str, int] = field(default_factory=dict)
+    """The rows that would be sent."""
+    kept_local: int = 0
+    waiting: int = 0
+    redacted: int = 0
+    nul_replaced: int = 0
+    redactions: list[Redaction] = field(default_factory=list)
+
+
+def preview(db: Connection, with_secret_key: bool) -> Preview:
+    result, sent = Preview(), Counter[str]()
+    redactor = Redactor(privacy_rules.load(db).all_patterns)
+    tables = outbox.TEAM_TABLES + (outbox.SYSTEM_TABLES if with_secret_key else [])
+    staying: set[outbox.Key] = set()
+    for table, row_id, fate in batch.survey(db, tables):
+        if isinstance(fate, batch.Outgoing):
+            sent[table.name] += 1
+            result.redacted += fate.redacted
+            result.nul_replaced += fate.nul_replaced
+            if fate.redacted and len(result.redactions) < MOST_LISTED:
+                result.redactions += _redactions(db, table, row_id, redactor)
+        elif fate.why in ("private", "local") or (fate.root and _stays(db, fate.root, staying)):
+            staying.add((table.name, row_id))
+        else:
+            result.waiting += 1
+    result.tables, result.kept_local = dict(sent), len(staying)
+    return result
+
+
+def _stays(db: Connection, root: outbox.Key, staying: set[outbox.Key]) -> bool:
+    return root in staying or outbox.stays_local(db, outbox.first_cause(db, root))
+
+
+def _redactions(
+    db: Connection, table: Table[Any], row_id: str, redactor: Redactor
+) -> list[Redaction]:
+    record, found = rows.require(db, table, row_id), []
+    for name, shown in redactor.record(table, record).items():
+        if isinstance(shown, str) and shown != record[name] and (at := shown.find(MARK)) >= 0:
+            excerpt = shown[max(0, at - _CONTEXT) : at + len(MARK) + _CONTEXT]
+            found.append(Redaction(table.name, row_id, name, excerpt))
+    return found

@@ -1,0 +1,95 @@
+"""What a batch changes in the file: before it leaves, and when its receipt comes."""
+
+from sqlite3 import Connection
+from typing import Literal
+
+from pydantic import BaseModel
+
+from lucky_schema.catalog import TABLES
+from lucky_sync.local import outbox, state
+from lucky_sync.local.outbox import Hold, Key
+from lucky_sync.outbound.batch import Batch
+from lucky_sync.privacy import rules as privacy_rules
+from lucky_sync.reports import SyncReport
+
+_RECENT = 20
+"""How many acknowledged rows the next greeting looks for, to notice a server that lost them."""
+
+
+class Line(BaseModel):
+    outcome: Literal["own", "shared", "refused", "waiting"]
+    revision: str | None = None
+    reason: str | None = None
+    fields: list[str] | None = None
+    parent: Key | None = None
+
+
+class Receipt(BaseModel):
+    """A row without a line was written."""
+
+    revision: str
+    rows: int
+    xid: int
+    lines: dict[str, dict[str, Line]]
+
+
+def before_sending(db: Connection, batch: Batch) -> bool:
+    """Note the batch's token and its holds. False if the privacy rules changed meanwhile."""
+    if privacy_rules.load(db) != batch.rules:
+        return False
+    for (table, row_id), (change, hold) in batch.held.items():
+        # The shell may have written an ID that is not UTF-8, which only bytes can name.
+        stored_id = row_id.encode(errors="surrogateescape")
+        outbox.clear(db, [(table, stored_id, change)])
+        key = (table, stored_id.decode(errors="replace"))
+        if hold:
+            outbox.hold(db, key, hold)
+        elif not outbox.is_pending(db, key):
+            outbox.drop(db, key)
+    db.executemany(f"DELETE FROM lucky_held WHERE {outbox.ONE_ROW}", batch.retried)
+    if batch.count:
+        privacy_rules.note_in_use(db, batch.rules)
+        outbox.note_sending(db, batch.keys(), batch.revision)
+    return True
+
+
+def settle(db: Connection, batch: Batch, receipt: Receipt, report: SyncReport) -> bool:
+    """Apply a receipt. Returns whether it made rows pending that had been waiting."""
+    acknowledged: list[tuple[str, str, str, str | None, int]] = []
+    for table, rows in batch.rows.items():
+        name, lines = table.name, receipt.lines.get(table.name, {})
+        outbox.clear(db, [(name, row_id, row.change) for row_id, row in rows.items()])
+        for row_id, row in rows.items():
+            line = lines.get(row_id)
+            if line and line.outcome in ("refused", "waiting"):
+                outbox.hold(db, (name, row_id), _hold_for(db, line))
+                report.set_aside += line.outcome == "refused"
+                continue
+            relation, revision = (line.outcome, line.revision) if line else ("own", batch.revision)
+            acknowledged.append((name, row_id, relation, revision, receipt.xid))
+            if row.awaits:
+                outbox.hold(db, (name, row_id), Hold("waiting", root=row.awaits))
+                continue
+            report.sent += 1
+            report.shared += relation == "shared"
+            report.redacted += row.redacted
+            report.nul_replaced += row.nul_replaced
+    outbox.acknowledge(db, acknowledged)
+    _note_recent(
+        db, [line[:2] for line in acknowledged[-_RECENT:] if not TABLES[line[0]].is_system]
+    )
+    if not db.execute("SELECT 1 FROM lucky_held WHERE root_id IS NOT NULL LIMIT 1").fetchone():
+        return False
+    return sum(outbox.release_waiters(db, line[:2]) for line in acknowledged) > 0
+
+
+def _hold_for(db: Connection, line: Line) -> Hold:
+    if line.parent is None:
+        return Hold("refused", line.reason, tuple(line.fields or ()))
+    parents_hold = outbox.hold_on(db, line.parent)
+    return Hold("waiting", root=(parents_hold and parents_hold.root) or line.parent)
+
+
+def _note_recent(db: Connection, keys: list[Key]) -> None:
+    earlier = [key for key in map(tuple, state.get(db, "recent", [])) if key not in keys]
+    state.put(db, "recent", [*keys, *earlier][:_RECENT])

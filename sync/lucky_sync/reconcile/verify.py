@@ -1,0 +1,154 @@
+"""Comparing both sides by digest, and downloading only the rows whose digests differ."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_schema.catalog import Table
+from lucky_schema.engine import rows
+from lucky_sync.encoding import wire
+from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.local import outbox
+from lucky_sync.local.outbox import Hold
+from lucky_sync.privacy import rules as privacy_rules
+from lucky_sync.privacy.redact import Redactor
+from lucky_sync.remote.connection import Link
+from lucky_sync.remote.server import Server
+from lucky_sync.reports import MOST_LISTED, RowProblem, VerifyReport
+
+CHUNK_ROWS = 2000
+CHUNK_BYTES = 8_000_000
+CLOSE_LOOK_ROWS = 200
+
+
+class Verifier:
+    """The caller has the turn, and has greeted the server."""
+
+    def __init__(self, link: Link, report: VerifyReport, repair: bool) -> None:
+        self._link, self._report, self._repair = link, report, repair
+        self._queued: defaultdict[str, list[str]] = defaultdict(list)
+
+    async def run(self, on_chunk: Callable[[], object]) -> None:
+        for server, tables in self._link.lanes():
+            for table in tables:
+                await self._check(server, table, None, on_chunk)
+
+    async def count_repaired(self) -> int:
+        """After the push: how many of the rows that a repair made pending now match."""
+        after = VerifyReport()
+        again = Verifier(self._link, after, repair=False)
+        for server, tables in self._link.lanes():
+            for table in tables:
+                for ids in _in_chunks(self._queued[table.name], CHUNK_ROWS):
+                    await again._check(server, table, ids, lambda: None)
+        return after.checked - after.missing - after.differing
+
+    async def _check(
+        self,
+        server: Server,
+        table: Table[Any],
+        only: list[str] | None,
+        on_chunk: Callable[[], object],
+    ) -> None:
+        database = self._link.database
+        run = database.write if self._repair else database.read
+        names, after = wire.compared_columns(table), ""
+        while digests := await database.read(partial(_digests, table, names, after, only)):
+            for ids in _in_chunks(await server.unlike(table, names, digests), CLOSE_LOOK_ROWS):
+                await run(partial(self._judge, table, ids, await server.fetch(table, ids)))
+            self._report.checked += len(digests)
+            after = next(reversed(digests))
+            on_chunk()
+
+    def _judge(
+        self, table: Table[Any], ids: list[str], theirs: dict[str, wire.ServerRow], db: Connection
+    ) -> None:
+        hello, report = self._link.hello, self._report
+        likeness = Likeness(db, hello.adopted)
+        for row_id in ids:
+            key, mine = (table.name, row_id), rows.fetch(db, table, row_id)
+            if mine is None or outbox.is_unsent(db, key):  # it changed since its digest was taken
+                continue
+            entry, row = outbox.entry(db, key), theirs.get(row_id)
+            if row is None:
+                if hello.private_messages and table.name == "Message" and entry.relation != "own":
+                    continue  # it may be there, for its owner's eyes only
+                report.missing += 1
+                self._list(RowProblem(*key, "missing"))
+                if self._repair and entry.relation != "pulled":
+                    outbox.send_again(db, key)
+                    self._queued[table.name].append(row_id)
+                continue
+            shared = entry.relation == "shared"
+            compare = likeness.essential_differences if shared else likeness.differences
+            fields = compare(table, mine, row.record)
+            if entry.relation == "pulled":
+                # What another writer left null has a stand-in here.
+                fields = [
+                    n for n in fields if row.record[n] is not None or table.columns[n].optional
+                ]
+            if fields and self._has_moved_on(row, entry):
+                report.behind += 1
+            elif fields:
+                report.differing += 1
+                self._list(RowProblem(*key, "differs", tuple(fields)))
+                if self._repair and entry.relation != "pulled":
+                    self._mend(db, row, entry, fields)
+
+    def _has_moved_on(self, row: wire.ServerRow, entry: outbox.Entry) -> bool:
+        if entry.relation == "pulled":
+            return row.xid != entry.xid
+        is_mine = entry.relation == "own" and row.belongs_to(self._link.hello.user)
+        is_later_push = row.token != entry.revision and row.xid > (entry.xid or 0)
+        return is_mine and is_later_push and not row.was_edited
+
+    def _mend(
+        self, db: Connection, row: wire.ServerRow, entry: outbox.Entry, fields: list[str]
+    ) -> None:
+        """Undo an alteration to one's own row, but never someone's later work."""
+        was_altered = row.token == entry.revision or (row.revision or "").startswith("admin:")
+        if was_altered and (row.table.is_system or row.belongs_to(self._link.hello.user)):
+            outbox.expect(db, row.key, row.revision)
+            self._queued[row.table.name].append(row.key[1])
+        else:
+            reason = "The server's copy was pushed from elsewhere, and differs."
+            outbox.hold(db, row.key, Hold("refused", reason, tuple(fields)))
+
+    def _list(self, problem: RowProblem) -> None:
+        if len(self._report.problems) < MOST_LISTED:
+            self._report.problems.append(problem)
+
+
+def _in_chunks(ids: list[str], size: int) -> list[list[str]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
+def _digests(
+    table: Table[Any], names: list[str], after: str, only: list[str] | None, db: Connection
+) -> dict[str, str]:
+    """The next acknowledged rows, as the server should have them."""
+    among = "?3 = 'null'" if only is None else "l.row_id IN (SELECT value FROM json_each(?3))"
+    redactor = Redactor(privacy_rules.load(db).all_patterns)
+    cursor = db.execute(
+        f"""SELECT l.relation, {table.select_list} FROM lucky_ledger AS l
+        CROSS JOIN {table.quoted} ON {table.quoted}."{table.key}" = l.row_id
+        WHERE l.tbl = ?1 AND l.row_id > ?2 AND l.relation IS NOT NULL AND {among}
+            AND NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = ?1 AND row_id = l.row_id)
+            AND NOT EXISTS (SELECT 1 FROM lucky_held WHERE tbl = ?1 AND row_id = l.row_id)
+        ORDER BY l.row_id LIMIT {CHUNK_ROWS}""",
+        (table.name, after, json.dumps(only)),
+    )
+    digests, size = {}, 0
+    for relation, *values in cursor:
+        record = table.record(values)
+        if relation != "pulled":
+            record = redactor.record(table, record)
+        digests[values[0]] = wire.digest(table, record, names)
+        size += sum([len(value) for value in values if isinstance(value, str | bytes)])
+        if size > CHUNK_BYTES:
+            break
+    cursor.close()
+    return digests

@@ -1,0 +1,127 @@
+"""A file's link to its project: who syncs it, and whether the server is the one that it knows."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from sqlite3 import Connection
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from lucky_schema.catalog import Table
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_sync.local import outbox, state
+from lucky_sync.remote.auth import Account
+from lucky_sync.remote.pause_reasons import LinkBroken, NotAMember, SchemaBehind
+from lucky_sync.remote.server import SCHEMA, Server
+from lucky_sync.remote.transport import SET_UP_ADVICE, Transport
+from lucky_sync.settings import Settings
+
+SECRET_KEY = "the secret key"
+_RESEND = "`lucky sync --resend`"
+
+
+class Hello(BaseModel):
+    member: bool
+    user: str | None = None
+    instance: str | None = None
+    schema_version: int = Field(0, alias="schema")
+    adopted: bool = False
+    private_messages: bool = False
+    remembered: bool = True
+
+
+class Link:
+    """Call `greet` before each round of work."""
+
+    server: Server
+    hello: Hello
+    identity: str
+
+    def __init__(self, database: AsyncDatabase, settings: Settings, transport: Transport) -> None:
+        self.database = database
+        self.settings = settings
+        self._account = Account(transport, settings)
+        self._transport = transport
+        self._member: Server | None = None
+        self.admin = Server(transport, settings.admin_key()) if settings.secret_key else None
+
+    def lanes(self) -> list[tuple[Server, list[Table[Any]]]]:
+        """Each caller, with the tables that it carries."""
+        system = [(self.admin, outbox.SYSTEM_TABLES)] if self.admin else []
+        return [(self.server, outbox.TEAM_TABLES), *system]
+
+    async def greet(self, *, resend: bool = False, expect_losses: bool = False) -> None:
+        """Check the caller and the server. With `resend`, start afresh with these two."""
+        bound, recent = await self.database.read(
+            lambda db: (state.get(db, "link"), state.get(db, "recent", []))
+        )
+        if resend:
+            bound, recent = None, []
+        self.server = self._choose_caller(bound)
+        self.server.instance = bound and bound["instance"]
+        self.hello = hello = await self.server.call("lucky_hello", Hello, recent=recent)
+        account = self.server.account
+        self.identity = (await account.login()).email if account else SECRET_KEY
+        self._check(hello, bound, expect_losses)
+        for server, _ in self.lanes():
+            server.instance = hello.instance
+        if resend:
+            await self.database.write(self._start_afresh)
+
+    def _choose_caller(self, bound: dict[str, Any] | None) -> Server:
+        pushed_with_key = bound is not None and bound["user"] is None
+        if self.admin and (pushed_with_key or not self._account.exists):
+            return self.admin
+        self._member = self._member or Server(
+            self._transport, self.settings.public_key(), self._account
+        )
+        return self._member
+
+    def _check(self, hello: Hello, bound: dict[str, Any] | None, expect_losses: bool) -> None:
+        if not hello.member:
+            raise NotAMember(
+                f"{self.identity} is not a member of this team. Ask an admin to run "
+                f"`lucky remote add-member {self.identity}`."
+            )
+        if hello.schema_version < SCHEMA:
+            raise SchemaBehind(f"The server's schema is older than this release. {SET_UP_ADVICE}")
+        if bound is None:
+            return
+        if bound["instance"] != hello.instance:
+            raise LinkBroken(
+                f"This file was synced with {bound['url']}, and {self.server.url} is another "
+                f"project or has been reset. To send everything there, run {_RESEND}."
+            )
+        if bound["user"] != hello.user:
+            raise LinkBroken(
+                f"This file syncs as {bound['identity']}, but you are using {self.identity}. "
+                f"Go back to that (`lucky login`), or run {_RESEND} to carry on as you are."
+            )
+        if not (hello.remembered or expect_losses):
+            raise LinkBroken(
+                "The server has lost the rows that it last acknowledged, as after a reset or a "
+                f"restore. Run {_RESEND} to send everything again."
+            )
+
+    def bind(self, db: Connection) -> None:
+        """Tie the file to this project and user, with the first row that passes between them."""
+        link = {
+            "instance": self.hello.instance,
+            "url": self.server.url,
+            "user": self.hello.user,
+            "identity": self.identity,
+        }
+        if state.get(db, "link") != link:
+            state.put(db, "link", link)
+
+    def _start_afresh(self, db: Connection) -> None:
+        self.bind(db)
+        state.put(db, "recent", None)
+        state.forget_cursors(db)
+        outbox.send_all_again(db)
+
+
+@asynccontextmanager
+async def connect(database: AsyncDatabase, settings: Settings) -> AsyncIterator[Link]:
+    async with Transport(settings.url()) as transport:
+        yield Link(database, settings, transport)

@@ -1,0 +1,120 @@
+"""The one interface to the server: its functions, called as a member or with the secret key."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
+
+from lucky_schema.catalog import Table
+from lucky_schema.errors import Offline, SyncError
+from lucky_schema.migrate import SUPABASE_MIGRATIONS
+from lucky_sync.encoding import wire
+from lucky_sync.remote.auth import Account
+from lucky_sync.remote.transport import TokenRejected, TooMuch, Transport
+
+SCHEMA = len(SUPABASE_MIGRATIONS)
+ATTEMPTS = 3
+PAUSE = 0.2
+LONGEST_PAUSE = 5.0
+"""A server that asks for a longer wait is left to the daemon, or to the next sync."""
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Rows(BaseModel):
+    rows: list[Any]
+
+
+class _Unlike(BaseModel):
+    unlike: list[str]
+
+
+def _is_brief(error: BaseException) -> bool:
+    return isinstance(error, Offline) and (error.retry_after or 0) <= LONGEST_PAUSE
+
+
+def _pause(attempt: RetryCallState) -> float:
+    error = attempt.outcome.exception() if attempt.outcome else None
+    return getattr(error, "retry_after", None) or PAUSE * (attempt.attempt_number - 1)
+
+
+class Server:
+    """With an `account` it calls as that user, and otherwise as the key."""
+
+    def __init__(self, transport: Transport, key: str, account: Account | None = None) -> None:
+        self.url = transport.url
+        self.account = account
+        self.instance: str | None = None
+        """Named in every request, so that none lands on a server that was reset meanwhile."""
+        self._rest = transport.supabase(key).postgrest
+
+    async def call(self, function: str, reply: type[M], spliced: str = "", **request: Any) -> M:
+        """Every function is safe to repeat. `spliced` is more of the request, already as JSON."""
+        head = json.dumps({"schema": SCHEMA, "instance": self.instance, **request})
+        text = f"{head[:-1]}, {spliced}}}" if spliced else head
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(_is_brief),
+            stop=stop_after_attempt(ATTEMPTS),
+            wait=_pause,
+            reraise=True,
+        )
+        answer: Any = await retrying(self._call_signed_in, function, text)
+        try:
+            return reply.model_validate(json.loads(answer))
+        except (ValidationError, ValueError, TypeError):
+            raise Offline(f"{self.url} answered, but not as lucky-local's schema does.") from None
+
+    async def _call_signed_in(self, function: str, text: str) -> Any:
+        if self.account is None:
+            return await self._post(function, text, None)
+        login = await self.account.login()
+        try:
+            return await self._post(function, text, login.access_token)
+        except TokenRejected:
+            login = await self.account.login(rejected=login)
+            return await self._post(function, text, login.access_token)
+
+    async def _post(self, function: str, text: str, token: str | None) -> Any:
+        if token:
+            self._rest.auth(token)
+        return (await self._rest.rpc(function, {"request": text}).execute()).data
+
+    async def fetch(self, table: Table[Any], ids: Sequence[str]) -> dict[str, wire.ServerRow]:
+        """The server's copies of these rows, where it has them."""
+        found, done, size = {}, 0, 1000
+        while done < len(ids):
+            asked = ids[done : done + size]
+            try:
+                page = await self.call(
+                    "lucky_fetch", _Rows, table=table.name, columns=list(table.columns), ids=asked
+                )
+            except TooMuch:
+                if len(asked) == 1:
+                    raise
+                size = len(asked) // 2
+                continue
+            if not page.rows:
+                raise SyncError("The server answered for none of the rows that it was asked for.")
+            for row_id, item in zip(asked, page.rows, strict=False):
+                if item is not None:
+                    found[row_id] = wire.decode(table, item)
+            done += len(page.rows)
+        return found
+
+    async def unlike(
+        self, table: Table[Any], names: list[str], digests: dict[str, str]
+    ) -> list[str]:
+        """The IDs whose rows the server lacks, or holds with another digest."""
+        try:
+            reply = await self.call(
+                "lucky_compare", _Unlike, table=table.name, columns=names, digests=digests
+            )
+        except TooMuch:
+            if len(digests) < 2:
+                raise
+            items, middle = list(digests.items()), len(digests) // 2
+            first = await self.unlike(table, names, dict(items[:middle]))
+            return first + await self.unlike(table, names, dict(items[middle:]))
+        return reply.unlike

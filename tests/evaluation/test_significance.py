@@ -1,0 +1,39 @@
+import math
+from fractions import Fraction
+
+import pytest
+
+from lucky_local._evaluation.significance import interval, sign_test
+
+
+def by_fractions(won, lost):
+    trials, ways, tail = won + lost, 1, 1
+    for heads in range(min(won, lost)):
+        ways = ways * (trials - heads) // (heads + 1)
+        tail += ways
+    return float(min(1, Fraction(2 * tail, 2**trials)))
+
+
+def test_small_splits_have_their_exact_probability():
+    for won in range(22):
+        for lost in range(22):
+            assert sign_test(won, lost) == by_fractions(won, lost)
+
+
+@pytest.mark.parametrize("split", [(78, 52), (600, 500), (900, 100), (50_300, 49_700), (3, 5000)])
+def test_large_splits_agree_with_whole_number_arithmetic(split):
+    assert sign_test(*split) == pytest.approx(by_fractions(*split), rel=1e-11, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("count", "t"), [(2, 12.706), (4, 3.182), (7, 2.447), (8, 2.365), (11, 2.228), (121, 1.980)]
+)
+def test_the_interval_follows_the_tables_of_students_t(count, t):
+    low, high = interval(range(count))
+    error = math.sqrt((count + 1) / 12)
+    assert (low + high) / 2 == pytest.approx((count - 1) / 2)
+    assert (high - low) / 2 / error == pytest.approx(t, abs=0.001)
+
+
+def test_one_difference_has_no_interval():
+    assert interval([1.0]) is None
