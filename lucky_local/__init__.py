@@ -1,5 +1,8 @@
 """Record agent workflows in one SQLite file, offline, and sync them to Supabase."""
 
+import importlib as _importlib
+import typing as _typing
+
 from lucky_local._recording import blocks
 from lucky_local._store.asynchronous import AsyncStore, open_async
 from lucky_local._store.blocking import Store, open
@@ -40,6 +43,39 @@ from lucky_schema.tables import (
 )
 from lucky_schema.users import as_user
 
+if _typing.TYPE_CHECKING:
+    from lucky_local._audits.lag import DecisionLag, Lag
+    from lucky_local._checkpoints.threads import CheckpointSummary, ThreadSummary
+    from lucky_local._datasets.versions import DatasetImport
+    from lucky_local._evaluation.comparison import ComparedVersion, Comparison, FlippedCase
+    from lucky_local._evolution.rankings import GenerationStats, VersionScore
+    from lucky_local._evolution.version_diff import FieldChange, NodeDiff, VersionDiff
+    from lucky_local._maintenance.cleanup import CleanupReport
+    from lucky_local._recording.costs import CostLine
+    from lucky_local._recording.lookup import Found
+    from lucky_local._recording.trace_tree import Trace, TraceNode
+    from lucky_local._transfer.exporting import ExportReport
+    from lucky_local._transfer.importing import ImportReport
+    from lucky_sync.reports import PullReport, RowProblem, SyncReport, SyncStatus, VerifyReport
+
+# Imported on first use, so that `import lucky_local` stays fast. A test holds this equal to the
+# imports above.
+_LAZY = {
+    "lucky_local._audits.lag": ("DecisionLag", "Lag"),
+    "lucky_local._checkpoints.threads": ("CheckpointSummary", "ThreadSummary"),
+    "lucky_local._datasets.versions": ("DatasetImport",),
+    "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
+    "lucky_local._evolution.rankings": ("GenerationStats", "VersionScore"),
+    "lucky_local._evolution.version_diff": ("FieldChange", "NodeDiff", "VersionDiff"),
+    "lucky_local._maintenance.cleanup": ("CleanupReport",),
+    "lucky_local._recording.costs": ("CostLine",),
+    "lucky_local._recording.lookup": ("Found",),
+    "lucky_local._recording.trace_tree": ("Trace", "TraceNode"),
+    "lucky_local._transfer.exporting": ("ExportReport",),
+    "lucky_local._transfer.importing": ("ImportReport",),
+    "lucky_sync.reports": ("PullReport", "RowProblem", "SyncReport", "SyncStatus", "VerifyReport"),
+}
+
 # What the `invocation` and `node` blocks give, for annotating functions that take one.
 Invocation = blocks.Invocation[_Database]
 Node = blocks.Node[_Database]
@@ -52,31 +88,56 @@ __all__ = [
     "AsyncInvocation",
     "AsyncNode",
     "AsyncStore",
+    "CheckpointSummary",
+    "CleanupReport",
+    "ComparedVersion",
+    "Comparison",
     "Conflict",
+    "CostLine",
     "DataSet",
+    "DatasetImport",
     "DatasetRecord",
     "DatasetVersion",
     "DatasetVersionRecord",
+    "DecisionLag",
     "Evaluator",
     "EvolutionRun",
+    "ExportReport",
     "Feedback",
+    "FieldChange",
+    "FlippedCase",
+    "Found",
     "Generation",
+    "GenerationStats",
+    "ImportReport",
     "IncompatibleFile",
     "InvalidInput",
     "Invocation",
+    "Lag",
     "LuckyWarning",
     "Message",
     "Node",
+    "NodeDiff",
     "NodeInvocation",
     "NodeVersion",
     "NotFound",
     "Offline",
     "PersistenceError",
+    "PullReport",
+    "RowProblem",
     "StorageError",
     "Store",
     "SyncError",
     "SyncPaused",
+    "SyncReport",
+    "SyncStatus",
     "TaskAudit",
+    "ThreadSummary",
+    "Trace",
+    "TraceNode",
+    "VerifyReport",
+    "VersionDiff",
+    "VersionScore",
     "Workflow",
     "WorkflowInvocation",
     "WorkflowInvocationEval",
@@ -86,3 +147,14 @@ __all__ = [
     "open",
     "open_async",
 ]
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(_importlib.import_module(module), name)
+        raise AttributeError(f"module 'lucky_local' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

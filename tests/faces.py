@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 import lucky_local
-from lucky_local._face import Face
+from lucky_local._core.namespace import AsyncNamespace
 from lucky_local._recording.blocks import _Block
 from lucky_schema.users import current_user
 
@@ -69,7 +69,7 @@ class Awaited:
         self.__dict__.update(_target=target, _task=task)
 
     def _wrap(self, value):
-        is_live = isinstance(value, Face | _Block) or hasattr(value, "__aenter__")
+        is_live = isinstance(value, AsyncNamespace | _Block) or hasattr(value, "__aenter__")
         return Awaited(value, self._task) if is_live else value
 
     def __getattr__(self, name):

@@ -10,6 +10,7 @@ from sqlite3 import Connection, Cursor
 
 from lucky_local._audits.trail import AUDITS
 from lucky_local._audits.values import IS_DECISION
+from lucky_local._core.operation import store_method
 from lucky_schema.engine.query import Query
 from lucky_schema.kinds import TIME, Integer, Timestamp
 from lucky_schema.tables import TaskAudit
@@ -47,6 +48,7 @@ class LagBucket(Lag):
     start: datetime
 
 
+@store_method("audits.decision_lag")
 def decision_lag(
     db: Connection, *, since: Timestamp | None = None, until: Timestamp | None = None
 ) -> DecisionLag:

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lucky_local._audits.values import AUDIT_OF, DECISION_LEVELS, SUPERVISOR_LEVELS, TIMES, Decision
-from lucky_local._core.operation import Write
+from lucky_local._core.operation import Write, store_method
 from lucky_schema import jsonvalue
 from lucky_schema.catalog import Draft, check_size, table_of
 from lucky_schema.engine import rows
@@ -19,6 +19,7 @@ AUDITS = table_of(TaskAudit)
 _SOURCE, _PROCESSED = TIMES
 
 
+@store_method("audits.write_decision")
 def write_decision(
     *,
     task_id: str,
@@ -49,6 +50,7 @@ def decision_columns(decision: Decision, **more_payload: object) -> dict[str, An
     return {"event_type": event_type, "level": level, "payload": payload}
 
 
+@store_method("audits.write_audit_event")
 def write_audit_event(
     *,
     task_id: str,
@@ -114,7 +116,9 @@ def _encode_payload(draft: Draft) -> None:
     check_size(draft.stored)
 
 
+@store_method("audits.load")
 def load_audit(db: Connection, audit_id: str) -> TaskAudit:
+    """Return the audit with this ID, or raise `NotFound`."""
     return rows.load(db, AUDITS, audit_id)
 
 
@@ -129,6 +133,7 @@ def whole_task_id(db: Connection, prefix: str) -> str:
     return found[0] if found else prefix
 
 
+@store_method("audits.list")
 def list_audits(
     db: Connection,
     task_id: str | None = None,

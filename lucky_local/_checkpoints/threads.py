@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlite3 import Connection
 
 from lucky_local._checkpoints.saving import begin_lineage, owner_of
-from lucky_local._core.operation import Write
+from lucky_local._core.operation import Write, store_method
 from lucky_schema import checkpoints
 from lucky_schema.catalog import table_of
 from lucky_schema.checkpoints import IS_SHOWN, UNDER
@@ -47,6 +47,7 @@ def thread_name(thread_id: object, field: str = "thread_id") -> str:
     return str(ID.encode(str(thread_id) if is_number else thread_id, field)[0])
 
 
+@store_method("threads.create")
 def create_thread(
     *, id: str | None = None, user_id: str | None = None, created_at: Timestamp | None = None
 ) -> Write[AgentThread]:
@@ -56,10 +57,13 @@ def create_thread(
     return rows.create(db, THREADS, draft)
 
 
+@store_method("threads.load")
 def load_thread(db: Connection, id: str) -> AgentThread:
+    """Return the thread with this ID, or raise `NotFound`."""
     return rows.load(db, THREADS, thread_name(id, "id"))
 
 
+@store_method("threads.list")
 def list_threads(
     db: Connection, *, user_id: str | None = None, limit: int | None = None, offset: int = 0
 ) -> list[ThreadSummary]:
@@ -98,6 +102,7 @@ def require_thread(db: Connection, thread_id: str) -> str | None:
     return lineage
 
 
+@store_method("threads.history")
 def thread_history(
     db: Connection, thread_id: str, *, limit: int | None = None, offset: int = 0
 ) -> list[CheckpointSummary]:
@@ -112,6 +117,7 @@ def thread_history(
     return [CheckpointSummary(*(*row[:-1], TIME.decode(row[-1]))) for row in found]
 
 
+@store_method("threads.copy")
 def copy_thread(thread_id: str, new_thread_id: str) -> Write[None]:
     """Copy a thread's checkpoints to an ID that has none. The two then go their own ways."""
     source, target = thread_name(thread_id), thread_name(new_thread_id, "new_thread_id")
@@ -142,6 +148,7 @@ def copy_thread(thread_id: str, new_thread_id: str) -> Write[None]:
         db.execute(f"INSERT INTO {notes} SELECT {renamed} FROM {noted} WHERE {UNDER}", (old, new))
 
 
+@store_method("threads.delete")
 def delete_thread(thread_id: str) -> Write[None]:
     """Delete a thread's checkpoints here, and on the server at the next sync with a secret key."""
     name = thread_name(thread_id)

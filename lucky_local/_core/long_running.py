@@ -8,23 +8,21 @@ import contextvars
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 
-from lucky_local._face import Method, without_first_parameter
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.engine.jobs import Job
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 Progress = Callable[[str, int, int | None], None]
-"""Told the name of a stage, how much of it is done, and its total where that is known."""
+"""Called with the name of a stage, how much of it is done, and its total where that is known."""
 REPORT_EVERY = 1000
 
 
 class Steps:
-    """A long operation's way to the database. No lock is held between its calls."""
+    """A long-running operation's access to the database. No lock is held between its calls."""
 
     def __init__(self, database: Database, *, joined: bool = False) -> None:
         self.path: Path | None = database.path
@@ -40,7 +38,7 @@ class Steps:
         return self._write(job)
 
     def reporter(self, progress: Progress | None) -> Progress:
-        """`progress`, which is also where a cancelled operation stops."""
+        """Wrap `progress`, so that a cancelled operation stops when it next reports."""
 
         def report(stage: str, done: int, total: int | None) -> None:
             self._stop_if_cancelled()
@@ -54,7 +52,8 @@ class Steps:
             raise asyncio.CancelledError
 
 
-async def _off_the_loop(database: AsyncDatabase, work: Callable[[Steps], T]) -> T:
+async def run_on_thread(database: AsyncDatabase, work: Callable[[Steps], T]) -> T:
+    """Run `work` off the event loop. If the caller is cancelled, it stops at its next step."""
     joined = database.blocking.is_callers_transaction()
     steps = Steps(database.blocking, joined=joined)
     try:
@@ -66,21 +65,3 @@ async def _off_the_loop(database: AsyncDatabase, work: Callable[[Steps], T]) -> 
         return await asyncio.to_thread(work, steps)
     finally:
         steps.cancelled.set()
-
-
-class in_steps(Method[P, T]):
-    """Like `read` and `write`, for a function that takes a `Steps`."""
-
-    def __init__(self, function: Callable[Concatenate[Steps, P], T]) -> None:
-        super().__init__(function, without_first_parameter(function))
-
-    def _callers(self, database: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        function = self._function
-
-        def blocking(*args: Any, **kwargs: Any) -> Any:
-            return function(Steps(database), *args, **kwargs)
-
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await _off_the_loop(database, lambda steps: function(steps, *args, **kwargs))
-
-        return blocking, awaited

@@ -1,10 +1,17 @@
-"""The one implementation of each operation, which both stores share.
+"""How to write an operation: the one implementation behind a method of both stores.
 
-A read is a function whose first parameter is the connection.
+Mark the function with `@store_method`, and run scripts/generate_methods.py. Its signature says
+which of four kinds it is:
 
-A write is a generator with one `db = yield`. What comes before it runs in the caller, and checks
-and copies the arguments. What comes after it runs inside the write transaction. So no lock is held
-while JSON is encoded, and nothing that the caller does later can change what is stored.
+- A read takes the `Connection` first, and runs on one snapshot.
+- A write is a generator that returns `Write[T]` and has one `db = yield`. The code before it runs
+  in the caller, and checks and copies the arguments. The code after it runs inside the write
+  transaction. So no lock is held while JSON is encoded, and nothing that the caller does later can
+  change what is stored.
+- A long-running operation takes `Steps` first, and makes many reads and writes. The async store
+  runs it on a thread.
+- A coroutine takes the `AsyncDatabase` first. The blocking store runs it on an event loop of its
+  own. It cannot be called inside a transaction.
 
 A write whose only change is one `rows.create` or `rows.update`, and which cannot fail after it,
 may say `db = yield ONE_CHANGE`. It then needs no savepoint to share a commit with other tasks.
@@ -12,16 +19,28 @@ may say `db = yield ONE_CHANGE`. It then needs no savepoint to share a commit wi
 Writes pass `locals()` as their first statement, since their keywords are the column names.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from lucky_schema.engine.jobs import Indivisible, Job
+from lucky_schema.errors import PersistenceError
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Write = Generator[Any, Connection, T]
 ONE_CHANGE = Indivisible
+
+
+def store_method(
+    name: str, *, in_transaction: type[PersistenceError] | None = None
+) -> Callable[[F], F]:
+    """Mark an operation as the method `store.<name>`. Only the generator reads the mark.
+
+    `in_transaction` is the error that a coroutine raises there, in place of `StorageError`.
+    """
+    return lambda operation: operation
 
 
 def job_for(operation: Write[T]) -> Job[T]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection
 
+from lucky_local._core.operation import store_method
 from lucky_local._datasets.records import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
 from lucky_local._recording.workflows import VERSIONS
 from lucky_schema.engine import rows
@@ -162,6 +163,7 @@ def cases_of(
     return cases
 
 
+@store_method("datasets.records")
 def records(
     db: Connection,
     name: str,
@@ -174,6 +176,7 @@ def records(
     return cases_of(db, name, dataset_version_id).page(db, limit, offset)
 
 
+@store_method("datasets.pending_cases")
 def pending_cases(
     db: Connection,
     name: str,

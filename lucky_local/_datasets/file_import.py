@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lucky_local._core.long_running import Progress, Steps
+from lucky_local._core.operation import store_method
 from lucky_local._datasets.versions import DatasetImport, add_placed
 from lucky_local._readers import columns, delimited, json_stream
 from lucky_local._readers.text import FilePath, Text, open_text
@@ -15,6 +16,7 @@ _NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip")
 _ADVICE = "Save the file as UTF-8, or name its encoding, such as --encoding cp1252."
 
 
+@store_method("datasets.import_file")
 def import_file(
     steps: Steps,
     path: FilePath,

@@ -3,7 +3,7 @@
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._core.operation import Write
+from lucky_local._core.operation import Write, store_method
 from lucky_schema.catalog import table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
@@ -15,6 +15,7 @@ DATASET_VERSIONS = table_of(DatasetVersion)
 RECORDS = table_of(DatasetRecord)
 
 
+@store_method("datasets.create")
 def create(
     *,
     name: str,
@@ -26,11 +27,13 @@ def create(
     created_at: Timestamp | None = None,
     updated_at: Timestamp | None = None,
 ) -> Write[DataSet]:
+    """Create an empty dataset. `add()` and `import_file()` create one with its cases."""
     draft = DATASETS.new(locals())
     db = yield
     return rows.create(db, DATASETS, draft)
 
 
+@store_method("datasets.create_version")
 def create_version(
     *,
     dataset_id: str,
@@ -40,11 +43,13 @@ def create_version(
     snapshot_metadata: Any = None,
     created_at: Timestamp | None = None,
 ) -> Write[DatasetVersion]:
+    """Create an empty version of a dataset. `add()` creates one with its cases."""
     draft = DATASET_VERSIONS.new(locals())
     db = yield
     return rows.create(db, DATASET_VERSIONS, draft)
 
 
+@store_method("datasets.create_record")
 def create_record(
     *,
     dataset_id: str,
@@ -56,29 +61,36 @@ def create_record(
     rubric: Any = None,
     created_at: Timestamp | None = None,
 ) -> Write[DatasetRecord]:
+    """Create a single case of a dataset."""
     draft = RECORDS.new(locals())
     db = yield
     return rows.create(db, RECORDS, draft)
 
 
+@store_method("datasets.load")
 def load(db: Connection, dataset_id: str) -> DataSet:
+    """Return the dataset with this ID, or raise `NotFound`."""
     return rows.load(db, DATASETS, dataset_id)
 
 
+@store_method("datasets.load_record")
 def load_record(db: Connection, dataset_record_id: str) -> DatasetRecord:
+    """Return the case with this ID, or raise `NotFound`."""
     return rows.load(db, RECORDS, dataset_record_id)
 
 
+@store_method("datasets.list")
 def list_datasets(
     db: Connection, *, name: str | None = None, limit: int | None = None, offset: int = 0
 ) -> list[DataSet]:
-    """By name."""
+    """List the datasets, in order of name."""
     return Query(DATASETS, name=name).rows(db, "name, rowid", limit, offset)
 
 
+@store_method("datasets.list_versions")
 def list_versions(
     db: Connection, dataset_id: str, *, limit: int | None = None, offset: int = 0
 ) -> list[DatasetVersion]:
-    """Newest first."""
+    """List a dataset's versions, newest first."""
     query = Query(DATASET_VERSIONS, dataset_id=dataset_id)
     return query.rows(db, "created_at DESC, dataset_version_id DESC", limit, offset)

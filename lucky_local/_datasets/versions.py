@@ -14,6 +14,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
+from lucky_local._core.operation import store_method
 from lucky_local._datasets import cases as dataset_cases
 from lucky_local._datasets.records import DATASET_VERSIONS, DATASETS, RECORDS, list_versions
 from lucky_local._readers.scratch import Scratch, batches, scratch
@@ -51,6 +52,7 @@ class DatasetImport:
     """Repeats of an earlier case, which count once."""
 
 
+@store_method("datasets.add")
 def add(
     steps: Steps,
     name: str,

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from lucky_local._core.operation import store_method
 from lucky_local._evaluation import significance
 from lucky_local._recording.costs import NODES_COST_SQL
 from lucky_local._recording.workflows import VERSIONS
@@ -78,6 +79,7 @@ _OF_VERSION = f"""
     FROM "WorkflowInvocation" WHERE wf_version_id = ? AND dataset_record_id IS NOT NULL"""
 
 
+@store_method("compare")
 def compare(db: Connection, a: str, b: str) -> Comparison:
     """Compare version `b` with `a` on the dataset cases where both have a score.
 

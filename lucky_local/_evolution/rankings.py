@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection
 
+from lucky_local._core.operation import store_method
 from lucky_local._evolution.runs import GENERATIONS, RUNS
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.workflows import VERSIONS
@@ -57,6 +58,7 @@ _BY_VERSION = f"""
     LIMIT ? OFFSET ?"""
 
 
+@store_method("evolution.top_versions")
 def top_versions(
     db: Connection,
     run_id: str | None = None,
@@ -83,6 +85,7 @@ def top_versions(
     return [VersionScore(*row) for row in found]
 
 
+@store_method("evolution.best_version")
 def best_version(db: Connection, run_id: str) -> WorkflowVersion:
     """The first of the run's top versions. Without scores, the last best that it named."""
     rows.require(db, RUNS, run_id)
@@ -98,6 +101,7 @@ def best_version(db: Connection, run_id: str) -> WorkflowVersion:
     )
 
 
+@store_method("evolution.generation_stats")
 def generation_stats(db: Connection, run_id: str) -> list[GenerationStats]:
     """One entry for each generation of a run, in order.
 

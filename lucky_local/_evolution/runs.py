@@ -3,7 +3,7 @@
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._core.operation import Write, perform
+from lucky_local._core.operation import Write, perform, store_method
 from lucky_schema.catalog import Record, table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
@@ -15,6 +15,7 @@ RUNS = table_of(EvolutionRun)
 GENERATIONS = table_of(Generation)
 
 
+@store_method("evolution.create_run")
 def create_run(
     *,
     goal_text: str,
@@ -35,6 +36,7 @@ def create_run(
     return rows.create(db, RUNS, draft)
 
 
+@store_method("evolution.complete_run")
 def complete_run(
     run_id: str,
     status: str = "completed",
@@ -62,6 +64,7 @@ def _has_ended(run: Record) -> AlreadyFinished:
     return AlreadyFinished(f"Run {run['run_id']!r} is {run['status']!s}. {advice}.", ["status"])
 
 
+@store_method("evolution.resume_run")
 def resume_run(run_id: str) -> Write[EvolutionRun]:
     """Set an interrupted run running again. One that a crash left running stays so."""
     db = yield
@@ -73,6 +76,7 @@ def resume_run(run_id: str) -> Write[EvolutionRun]:
     return RUNS.load(stored.values())
 
 
+@store_method("evolution.stop_run")
 def stop_run(run_id: str) -> Write[EvolutionRun]:
     """Mark a run interrupted, so that `should_stop` tells its loop to end."""
     db = yield
@@ -83,15 +87,19 @@ def stop_run(run_id: str) -> Write[EvolutionRun]:
     return perform(complete_run(run_id, "interrupted"), db)
 
 
+@store_method("evolution.should_stop")
 def should_stop(db: Connection, run_id: str) -> bool:
     """Whether the run was stopped or ended, from any process. Cheap enough for every case."""
     return rows.require(db, RUNS, run_id)["status"] != "running"
 
 
+@store_method("evolution.load_run")
 def load_run(db: Connection, run_id: str) -> EvolutionRun:
+    """Return the run with this ID, or raise `NotFound`."""
     return rows.load(db, RUNS, run_id)
 
 
+@store_method("evolution.list_runs")
 def list_runs(
     db: Connection,
     *,
@@ -101,11 +109,12 @@ def list_runs(
     limit: int | None = None,
     offset: int = 0,
 ) -> list[EvolutionRun]:
-    """Newest first."""
+    """List the optimisation runs that match the filters, newest first."""
     query = Query(RUNS, status=status, evolution_type=evolution_type, clerk_id=clerk_id)
     return query.rows(db, "start_time DESC, rowid DESC", limit, offset)
 
 
+@store_method("evolution.create_generation")
 def create_generation(
     *,
     run_id: str,
@@ -135,6 +144,7 @@ def create_generation(
     return rows.create(db, GENERATIONS, draft)
 
 
+@store_method("evolution.complete_generation")
 def complete_generation(
     generation_id: str,
     *,
@@ -151,6 +161,7 @@ def complete_generation(
     return rows.update(db, GENERATIONS, generation_id, draft)
 
 
+@store_method("evolution.get_last_completed_generation")
 def get_last_completed_generation(db: Connection, run_id: str) -> Generation | None:
     """The ended generation with the highest number, or None if the run has none yet."""
     rows.require(db, RUNS, run_id)

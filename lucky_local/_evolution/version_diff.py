@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Any, Literal
 
+from lucky_local._core.operation import store_method
 from lucky_local._recording import dsl_nodes
 from lucky_local._recording.dsl_nodes import NODE_KEYS, NODE_VERSIONS
 from lucky_local._recording.workflows import VERSIONS
@@ -55,6 +56,7 @@ class VersionDiff:
     nodes: list[NodeDiff]
 
 
+@store_method("diff")
 def diff(db: Connection, a: str, b: str) -> VersionDiff:
     """What version `b` changes against `a`, node by node: B's in order, then the removed."""
     (rest_a, nodes_a), (rest_b, nodes_b) = _parts(db, a), _parts(db, b)

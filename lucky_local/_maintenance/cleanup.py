@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from lucky_local._core.operation import Write, perform
+from lucky_local._core.operation import Write, perform, store_method
 from lucky_local._evolution import runs
 from lucky_local._recording import block_writes
 from lucky_schema.errors import InvalidInput
@@ -46,6 +46,7 @@ _RUNS = f"""SELECT run_id FROM "EvolutionRun" AS it
 _STILL_RUNS = """SELECT 1 FROM "WorkflowInvocation" WHERE run_id = ? AND status = 'running'"""
 
 
+@store_method("cleanup_stale_records")
 def cleanup_stale_records(older_than: timedelta = timedelta(minutes=10)) -> Write[CleanupReport]:
     """Fail running invocations and nodes, and interrupt runs, that have long shown no activity."""
     if not isinstance(older_than, timedelta) or not 0 <= older_than.days < 365_000:

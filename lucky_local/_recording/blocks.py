@@ -13,7 +13,6 @@ from sqlite3 import Connection
 from typing import Any, Generic, TypeVar, cast, overload
 
 from lucky_local._core.operation import Write, job_for
-from lucky_local._face import D
 from lucky_local._recording import block_writes, messages
 from lucky_local._recording.flush_hooks import after_last_writes
 from lucky_schema.engine.async_database import AsyncDatabase
@@ -22,6 +21,7 @@ from lucky_schema.engine.jobs import Job
 from lucky_schema.errors import InvalidInput
 from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation, WorkflowVersion
 
+D = TypeVar("D", bound=Database | AsyncDatabase)
 B = TypeVar("B", bound="_Block[Any]")
 
 _LONGEST_ERROR_TEXT = 20_000

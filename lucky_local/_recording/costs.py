@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Literal
 
+from lucky_local._core.operation import store_method
 from lucky_local._evolution.runs import RUNS
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
@@ -68,6 +69,7 @@ _LINES = """
     GROUP BY key ORDER BY {order}"""
 
 
+@store_method("cost")
 def cost(
     db: Connection,
     by: Literal["model", "node", "workflow", "day"] = "model",

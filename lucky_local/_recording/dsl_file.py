@@ -4,7 +4,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from lucky_local._core.long_running import Steps
-from lucky_local._core.operation import job_for, perform
+from lucky_local._core.operation import job_for, perform, store_method
 from lucky_local._readers import json_stream
 from lucky_local._readers.text import FilePath, open_text
 from lucky_local._recording import workflows
@@ -12,6 +12,7 @@ from lucky_schema.errors import InvalidInput
 from lucky_schema.tables import WorkflowVersion
 
 
+@store_method("files.import_workflow")
 def import_workflow(
     steps: Steps,
     path: FilePath,

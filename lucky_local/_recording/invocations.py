@@ -7,7 +7,7 @@ from itertools import islice
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._core.operation import ONE_CHANGE, Write
+from lucky_local._core.operation import ONE_CHANGE, Write, store_method
 from lucky_local._recording import lifecycle
 from lucky_local._recording.invocation_listing import Listing
 from lucky_local._recording.search import mentions
@@ -24,6 +24,7 @@ FREE_AFTER_FINISHING = ("fitness", "actual_output", "evaluator_id", "feedback", 
 advance = partial(lifecycle.advance, INVOCATIONS, FREE_AFTER_FINISHING)
 
 
+@store_method("create_workflow_invocation")
 def create_workflow_invocation(
     *,
     wf_invocation_id: str,
@@ -84,6 +85,7 @@ def _explain_generation(db: Connection, invocation: Record) -> None:
             )
 
 
+@store_method("update_workflow_invocation")
 def update_workflow_invocation(
     wf_invocation_id: str,
     *,
@@ -109,10 +111,13 @@ def update_workflow_invocation(
     return rows.update(db, INVOCATIONS, wf_invocation_id, draft, advance)
 
 
+@store_method("load_workflow_invocation")
 def load_workflow_invocation(db: Connection, wf_invocation_id: str) -> WorkflowInvocation:
+    """Return the invocation with this ID, or raise `NotFound`."""
     return rows.load(db, INVOCATIONS, wf_invocation_id)
 
 
+@store_method("list_invocations")
 def list_invocations(
     db: Connection,
     *,

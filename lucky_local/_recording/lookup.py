@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Any
 
+from lucky_local._core.operation import store_method
 from lucky_schema.catalog import TABLES, Table
 from lucky_schema.engine import rows
 from lucky_schema.errors import InvalidInput, NotFound
@@ -27,6 +28,7 @@ class Found:
     row: Any
 
 
+@store_method("find")
 def find(db: Connection, id_or_prefix: str, *, table: str | None = None) -> Found:
     """The row with this ID, or else the only one whose ID starts so; in any table, or in one."""
     prefix = ID.encode(id_or_prefix, "id_or_prefix")[1]

@@ -3,7 +3,7 @@
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._core.operation import ONE_CHANGE, Write
+from lucky_local._core.operation import ONE_CHANGE, Write, store_method
 from lucky_schema.catalog import Draft, Record, table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
@@ -18,6 +18,7 @@ _NEXT_SEQ = 'SELECT max(coalesce(max(seq), 0), 0) + 1 FROM "Message" WHERE wf_in
 _NEXT_REPEAT = 'SELECT max(seq_repeat) + 1 FROM "Message" WHERE wf_invocation_id = ? AND seq = ?'
 
 
+@store_method("messages.save")
 def save(
     *,
     wf_invocation_id: str,
@@ -46,6 +47,7 @@ def append(db: Connection, draft: Draft) -> Message:
     return rows.create(db, MESSAGES, draft)
 
 
+@store_method("messages.set_target")
 def set_target(msg_id: str, target_invocation_id: str) -> Write[Message]:
     """Name the node invocation that received a message. It can be set once."""
     draft = MESSAGES.draft(locals())
@@ -63,6 +65,7 @@ def _only_once(stored: Record, changes: Record) -> None:
         )
 
 
+@store_method("messages.history")
 def history(
     db: Connection,
     wf_invocation_id: str,

@@ -6,7 +6,7 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._core.operation import ONE_CHANGE, Write
+from lucky_local._core.operation import ONE_CHANGE, Write, store_method
 from lucky_local._recording import dsl_nodes, lifecycle, workflows
 from lucky_local._recording.dsl_nodes import NODE_VERSIONS
 from lucky_local._recording.invocations import INVOCATIONS
@@ -31,6 +31,7 @@ _CONTEXT_ALONE = f"""SELECT wf_version_id, {_NODE_VERSION}, 1
     FROM "WorkflowVersion" AS parent WHERE wf_version_id = ?1"""
 
 
+@store_method("nodes.create_node_invocation_start")
 def create_node_invocation_start(
     *,
     node_id: str,
@@ -102,6 +103,7 @@ def start(db: Connection, draft: Draft) -> NodeInvocation:
         ) from None
 
 
+@store_method("nodes.update_node_invocation_end")
 def update_node_invocation_end(
     node_invocation_id: str,
     *,
@@ -123,6 +125,7 @@ def update_node_invocation_end(
     return rows.update(db, NODES, node_invocation_id, draft, advance)
 
 
+@store_method("nodes.save_node_version")
 def save_node_version(
     *,
     wf_version_id: str,
@@ -150,6 +153,7 @@ def save_node_version(
     return rows.create(db, NODE_VERSIONS, draft)
 
 
+@store_method("nodes.update_node_memory")
 def update_node_memory(node_version_id: str, memory: Any) -> Write[NodeVersion]:
     """Set a NodeVersion's memory. The DSL stays as it is."""
     draft = NODE_VERSIONS.draft(locals())
@@ -159,6 +163,7 @@ def update_node_memory(node_version_id: str, memory: Any) -> Write[NodeVersion]:
     return rows.update(db, NODE_VERSIONS, node_version_id, draft)
 
 
+@store_method("nodes.list_versions")
 def list_versions(
     db: Connection,
     wf_version_id: str | None = None,
@@ -179,6 +184,7 @@ def list_versions(
     return found[offset:][:limit]
 
 
+@store_method("nodes.list_invocations")
 def list_invocations(
     db: Connection,
     wf_invocation_id: str | None = None,
@@ -189,7 +195,7 @@ def list_invocations(
     limit: int | None = None,
     offset: int = 0,
 ) -> list[NodeInvocation]:
-    """Oldest first."""
+    """List node invocations, of one invocation or of all, oldest first."""
     query = Query(
         NODES,
         wf_invocation_id=wf_invocation_id,
@@ -202,6 +208,7 @@ def list_invocations(
     return query.rows(db, order, limit, offset)
 
 
+@store_method("nodes.total_cost")
 def total_cost(
     db: Connection,
     wf_invocation_id: str | None = None,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Any
 
+from lucky_local._core.operation import store_method
 from lucky_local._recording import messages
 from lucky_local._recording.costs import TOKENS_SQL
 from lucky_local._recording.invocations import INVOCATIONS
@@ -52,6 +53,7 @@ class Trace:
     messages: list[Message]
 
 
+@store_method("trace")
 def trace(db: Connection, wf_invocation_id: str) -> Trace:
     """An invocation with all its nodes and messages."""
     invocation = rows.load(db, INVOCATIONS, wf_invocation_id)

@@ -3,7 +3,7 @@
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._core.operation import Write
+from lucky_local._core.operation import Write, store_method
 from lucky_local._recording import dsl_nodes
 from lucky_local._recording.dsl_nodes import NODE_COLUMNS, NODE_VERSIONS
 from lucky_schema import jsonvalue
@@ -25,6 +25,7 @@ _FREE_AFTER_RUNNING = ("commit_message", "knowledge", *_TIMES)
 _PARENTS = ("parent1_id", "parent2_id", "parent_id")
 
 
+@store_method("ensure_workflow_exists")
 def ensure_workflow_exists(
     wf_id: str | None = None,
     description: str = "",
@@ -39,6 +40,7 @@ def ensure_workflow_exists(
     return rows.get(db, WORKFLOWS, draft.stored["wf_id"]) or rows.create(db, WORKFLOWS, draft)
 
 
+@store_method("create_workflow_version")
 def create_workflow_version(
     *,
     workflow_id: str,
@@ -170,6 +172,7 @@ def _refuse_own_ancestor(db: Connection, version: Record, is_new: bool) -> None:
             raise InvalidInput(f"{name} would make version {version_id!r} its own ancestor.", name)
 
 
+@store_method("evolution.lineage")
 def ancestry(db: Connection, wf_version_id: str) -> list[WorkflowVersion]:
     """The version and then its ancestors through both parents, nearest first, each once."""
     line = [rows.load(db, VERSIONS, wf_version_id)]
@@ -182,6 +185,7 @@ def ancestry(db: Connection, wf_version_id: str) -> list[WorkflowVersion]:
     return line
 
 
+@store_method("update_workflow_memory")
 def update_workflow_memory(
     wf_version_id: str, *, dsl: Any = None, memory: Any = None
 ) -> Write[WorkflowVersion]:
@@ -205,19 +209,25 @@ def update_workflow_memory(
     return VERSIONS.load(stored.values())
 
 
+@store_method("workflow_version_exists")
 def workflow_version_exists(db: Connection, wf_version_id: str) -> bool:
+    """Return whether a version with this ID is stored."""
     return rows.exists(db, VERSIONS, wf_version_id)
 
 
+@store_method("load_workflow_version")
 def load_workflow_version(db: Connection, wf_version_id: str) -> WorkflowVersion:
+    """Return the version with this ID, or raise `NotFound`."""
     return rows.load(db, VERSIONS, wf_version_id)
 
 
+@store_method("load_workflow_config")
 def load_workflow_config(db: Connection, wf_version_id: str) -> Any:
-    """The version's DSL."""
+    """Return a version's DSL, or raise `NotFound`."""
     return rows.load(db, VERSIONS, wf_version_id).dsl
 
 
+@store_method("load_latest_workflow_config")
 def load_latest_workflow_config(db: Connection, workflow_id: str | None = None) -> Any:
     """The DSL of the newest version, of one workflow or of any."""
     if version := Query(VERSIONS, workflow_id=workflow_id).first(db, NEWEST_FIRST):
@@ -226,13 +236,15 @@ def load_latest_workflow_config(db: Connection, workflow_id: str | None = None) 
     raise NotFound(f"{owner} has no version. Create one with create_workflow_version().")
 
 
+@store_method("list_workflows")
 def list_workflows(
     db: Connection, *, clerk_id: str | None = None, limit: int | None = None, offset: int = 0
 ) -> list[Workflow]:
-    """Newest first."""
+    """List the workflows, newest first."""
     return Query(WORKFLOWS, clerk_id=clerk_id).rows(db, NEWEST_FIRST, limit, offset)
 
 
+@store_method("list_versions")
 def list_versions(
     db: Connection,
     workflow_id: str | None = None,
@@ -242,7 +254,7 @@ def list_versions(
     limit: int | None = None,
     offset: int = 0,
 ) -> list[WorkflowVersion]:
-    """Newest first."""
+    """List versions, of one workflow or of all, newest first."""
     query = Query(
         VERSIONS, workflow_id=workflow_id, generation_id=generation_id, operation=operation
     )

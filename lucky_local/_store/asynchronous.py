@@ -1,20 +1,18 @@
 """The async store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Callable, Generator
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
-from lucky_local._domains.records import Records
 from lucky_local._recording import blocks
+from lucky_local._store.async_methods import AsyncStoreMethods
 from lucky_local._store.blocking import Store, open
 from lucky_local._store.location import PathArgument
-from lucky_local._team import syncing
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Durability
 from lucky_schema.tables import WorkflowVersion
-from lucky_sync.reports import PullReport, SyncReport, VerifyReport
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -22,10 +20,8 @@ if TYPE_CHECKING:
 
     from lucky_sync.daemon.background import BackgroundSync
 
-T = TypeVar("T")
 
-
-class AsyncStore(Records[AsyncDatabase]):
+class AsyncStore(AsyncStoreMethods):
     """`Store`, awaited. Tasks may share it. Get one from `lucky_local.open_async()`."""
 
     _background: "BackgroundSync | None" = None
@@ -47,28 +43,6 @@ class AsyncStore(Records[AsyncDatabase]):
 
         return async_session(self._engine)
 
-    async def sync(self, *, pull: bool = False, resend: bool = False) -> SyncReport:
-        """Push what is pending, and with `pull` bring teammates' rows too."""
-        return await self._run(syncing.sync(pull, resend))
-
-    async def pull(
-        self,
-        *,
-        run_id: str | None = None,
-        workflow_id: str | None = None,
-        thread_id: str | None = None,
-    ) -> PullReport:
-        """Bring the server's rows: all of them, or those of a run, a workflow or a thread."""
-        return await self._run(syncing.pull(run=run_id, workflow=workflow_id, thread=thread_id))
-
-    async def verify(self, *, repair: bool = False) -> VerifyReport:
-        """Compare content with the server, and with `repair` send again what it lacks."""
-        return await self._run(syncing.verify(repair))
-
-    async def _run(self, work: Callable[[AsyncDatabase], Awaitable[T]]) -> T:
-        syncing.refuse_inside_transaction(self._database.blocking)
-        return await work(self._database)
-
     @cached_property
     def _engine(self) -> "Engine":
         from lucky_local._store.session import engine_for
@@ -76,6 +50,7 @@ class AsyncStore(Records[AsyncDatabase]):
         return engine_for(self._database)
 
     async def close(self) -> None:
+        """Close the file. A store opened with `sync=True` first pushes what is pending."""
         try:
             if self._background:
                 await asyncio.to_thread(self._background.stop)

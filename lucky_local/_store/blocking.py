@@ -1,19 +1,17 @@
 """The blocking store."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
-from lucky_local._domains.records import Records
 from lucky_local._recording import blocks
 from lucky_local._store.location import PathArgument, locate, open_database
-from lucky_local._team import syncing
-from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_local._store.methods import StoreMethods
 from lucky_schema.engine.database import Database, Durability
 from lucky_schema.engine.transaction import transaction
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import FLOAT
 from lucky_schema.tables import WorkflowVersion
-from lucky_sync.reports import PullReport, SyncReport, VerifyReport
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -21,10 +19,8 @@ if TYPE_CHECKING:
 
     from lucky_sync.daemon.background import BackgroundSync
 
-T = TypeVar("T")
 
-
-class Store(Records[Database]):
+class Store(StoreMethods):
     """An open file. Threads may share it. Get one from `lucky_local.open()`."""
 
     _background: "BackgroundSync | None" = None
@@ -47,30 +43,6 @@ class Store(Records[Database]):
 
         return session(self._engine)
 
-    def sync(self, *, pull: bool = False, resend: bool = False) -> SyncReport:
-        """Push what is pending, and with `pull` bring teammates' rows too."""
-        return self._run(syncing.sync(pull, resend))
-
-    def pull(
-        self,
-        *,
-        run_id: str | None = None,
-        workflow_id: str | None = None,
-        thread_id: str | None = None,
-    ) -> PullReport:
-        """Bring the server's rows: all of them, or those of a run, a workflow or a thread."""
-        return self._run(syncing.pull(run=run_id, workflow=workflow_id, thread=thread_id))
-
-    def verify(self, *, repair: bool = False) -> VerifyReport:
-        """Compare content with the server, and with `repair` send again what it lacks."""
-        return self._run(syncing.verify(repair))
-
-    def _run(self, work: Callable[[AsyncDatabase], Awaitable[T]]) -> T:
-        from lucky_sync.daemon.background import Errand
-
-        syncing.refuse_inside_transaction(self._database)
-        return Errand(self._database, work).result()
-
     @cached_property
     def _engine(self) -> "Engine":
         from lucky_local._store.session import engine_for
@@ -78,6 +50,7 @@ class Store(Records[Database]):
         return engine_for(self._database)
 
     def close(self) -> None:
+        """Close the file. A store opened with `sync=True` first pushes what is pending."""
         try:
             if self._background:
                 self._background.stop()
@@ -103,11 +76,14 @@ def open(
     With `durability="process"`, a write survives a crash but perhaps not a power cut. With
     `sync=True`, rows are pushed in the background, and for up to `flush_timeout` seconds at close.
     """
-    syncing.check_timeout(flush_timeout)
+    if not 0 <= FLOAT.encode(flush_timeout, "flush_timeout")[1] <= 86400:
+        raise InvalidInput("flush_timeout must be 0 to 86,400 seconds.", "flush_timeout")
     store = Store(open_database(locate(path), durability))
     if sync:
         try:
-            store._background = syncing.in_background(store._database, flush_timeout)
+            from lucky_sync.daemon import background  # slow to import
+
+            store._background = background.BackgroundSync(store._database, flush_timeout)
         except BaseException:
             store.close()
             raise

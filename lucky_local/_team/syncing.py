@@ -1,48 +1,51 @@
-"""What both stores do to sync. supabase-py is slow to import, so it is loaded on first use."""
+"""Push, pull and verify. supabase-py is slow to import, so it is loaded on first use."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from sqlite3 import Connection
 
+from lucky_local._core.operation import store_method
 from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_schema.engine.database import Database
-from lucky_schema.errors import InvalidInput, SyncError
-from lucky_schema.kinds import FLOAT
-from lucky_sync.reports import PullReport, SyncReport, VerifyReport
-
-if TYPE_CHECKING:
-    from lucky_sync.daemon.background import BackgroundSync
+from lucky_schema.errors import SyncError
+from lucky_sync import status
+from lucky_sync.reports import PullReport, SyncReport, SyncStatus, VerifyReport
 
 
-def sync(pull: bool, resend: bool) -> Callable[[AsyncDatabase], Awaitable[SyncReport]]:
+@store_method("sync", in_transaction=SyncError)
+async def sync(database: AsyncDatabase, *, pull: bool = False, resend: bool = False) -> SyncReport:
+    """Push the pending rows to the server.
+
+    With `pull`, also fetch teammates' rows. With `resend`, send every row again, as a new or
+    emptied project needs.
+    """
     from lucky_sync import operations
 
-    return lambda database: operations.sync(database, pull=pull, resend=resend)
+    return await operations.sync(database, pull=pull, resend=resend)
 
 
-def pull(**filters: str | None) -> Callable[[AsyncDatabase], Awaitable[PullReport]]:
+@store_method("pull", in_transaction=SyncError)
+async def pull(
+    database: AsyncDatabase,
+    *,
+    run_id: str | None = None,
+    workflow_id: str | None = None,
+    thread_id: str | None = None,
+) -> PullReport:
+    """Fetch the server's rows: all of them, or those of a run, a workflow or a thread."""
     from lucky_sync import operations
 
+    filters = {"run": run_id, "workflow": workflow_id, "thread": thread_id}
     scopes = [(kind, value) for kind, value in filters.items() if value is not None]
-    return lambda database: operations.pull(database, scopes)
+    return await operations.pull(database, scopes)
 
 
-def verify(repair: bool) -> Callable[[AsyncDatabase], Awaitable[VerifyReport]]:
+@store_method("verify", in_transaction=SyncError)
+async def verify(database: AsyncDatabase, *, repair: bool = False) -> VerifyReport:
+    """Compare the file's rows with the server's. With `repair`, send again what it lacks."""
     from lucky_sync import operations
 
-    return lambda database: operations.verify(database, repair=repair)
+    return await operations.verify(database, repair=repair)
 
 
-def in_background(database: Database, flush_timeout: float) -> "BackgroundSync":
-    from lucky_sync.daemon.background import BackgroundSync
-
-    return BackgroundSync(database, flush_timeout)
-
-
-def check_timeout(flush_timeout: float) -> None:
-    if not 0 <= FLOAT.encode(flush_timeout, "flush_timeout")[1] <= 86400:
-        raise InvalidInput("flush_timeout must be 0 to 86,400 seconds.", "flush_timeout")
-
-
-def refuse_inside_transaction(database: Database) -> None:
-    if database.is_callers_transaction():
-        raise SyncError("Only committed rows can be synced. Call this after the transaction.")
+@store_method("sync_status")
+def sync_status(db: Connection) -> SyncStatus:
+    """Count the rows that are pending, set aside or kept local. It needs no network."""
+    return status.sync_status(db)

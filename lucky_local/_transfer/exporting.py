@@ -6,6 +6,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
+from lucky_local._core.operation import store_method
 from lucky_local._readers.text import FilePath
 from lucky_local._transfer import export_format, selection
 from lucky_local._transfer.atomic_file import replacing
@@ -52,6 +53,7 @@ class _Marks:
         return "sent" if entry.relation else None
 
 
+@store_method("files.export_jsonl")
 def export_jsonl(
     steps: Steps,
     path: FilePath,

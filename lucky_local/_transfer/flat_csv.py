@@ -8,6 +8,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
+from lucky_local._core.operation import store_method
 from lucky_local._readers.text import FilePath
 from lucky_local._recording.costs import TOKENS_SQL
 from lucky_local._transfer import selection
@@ -92,6 +93,7 @@ class _Cells:
         return text
 
 
+@store_method("files.export_csv")
 def export_csv(
     steps: Steps,
     path: FilePath,

@@ -9,6 +9,7 @@ from itertools import chain, groupby, islice
 from sqlite3 import Connection
 
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
+from lucky_local._core.operation import store_method
 from lucky_local._readers.scratch import Scratch, batches, scratch
 from lucky_local._readers.text import FilePath, open_text
 from lucky_local._transfer.export_format import Line, Reader
@@ -46,6 +47,7 @@ def _tangled() -> set[str]:
     }
 
 
+@store_method("files.import_jsonl")
 def import_jsonl(steps: Steps, path: FilePath, *, progress: Progress | None = None) -> ImportReport:
     """Read an export. Importing it again changes nothing; a bad or conflicting one adds nothing."""
     report = steps.reporter(progress)

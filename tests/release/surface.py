@@ -8,7 +8,7 @@ from importlib import import_module
 from typer.main import get_command
 
 import lucky_local
-from lucky_local._face import Face
+from lucky_local._core.namespace import AsyncNamespace, Namespace
 from lucky_local._recording.blocks import Invocation, Node
 from lucky_local.cli.app import app
 from lucky_schema.tables import Row
@@ -49,23 +49,28 @@ def _results(annotation, found):
         _results(inner, found)
 
 
+def _return_type(method):
+    annotation = inspect.signature(method).return_annotation
+    return eval(annotation, method.__globals__) if isinstance(annotation, str) else annotation
+
+
 def _methods(face, path, found):
     for name in dir(face):
         member = None if name.startswith("_") else getattr(face, name)
-        if isinstance(member, Face):
+        if isinstance(member, Namespace):
             _methods(member, f"{path}.{name}", found)
         elif member is not None:
             found[f"{path}.{name}"] = _parameters(member)
-            _results(inspect.signature(member).return_annotation, found)
+            _results(_return_type(member), found)
 
 
 def _members(cls, path, found):
     if issubclass(cls, Row):
         found[path] = " ".join(cls.model_fields)
-    elif not issubclass(cls, BaseException | Face):
+    elif not issubclass(cls, BaseException | Namespace | AsyncNamespace):
         found[path] = "" if cls in (Invocation, Node) else _parameters(cls)
     ours = [base for base in cls.__mro__ if base.__module__.startswith("lucky_")]
-    for base in ours if not issubclass(cls, Face | Row) else ():
+    for base in ours if not issubclass(cls, Namespace | AsyncNamespace | Row) else ():
         for name, member in vars(base).items():
             inherited = any(hasattr(other, name) for other in cls.__mro__ if other not in ours)
             is_field = name in getattr(cls, "__dataclass_fields__", ())
@@ -80,7 +85,9 @@ def python_surface():
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = _parameters(value) if inspect.isfunction(value) else ""
-            if inspect.isclass(value):
+            if dataclasses.is_dataclass(value) and not suffix:
+                _results(value, found)  # users read these, and do not construct them
+            elif inspect.isclass(value):
                 _members(value, path, found)
     _members(Invocation, "invocation", found)
     _members(Node, "node", found)

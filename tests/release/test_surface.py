@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import lucky_local
-from lucky_local._face import Face
+from lucky_local._core.namespace import AsyncNamespace, Namespace
 from tests.release.surface import listing
 
 
@@ -26,7 +26,9 @@ def test_both_stores_have_the_same_methods(lucky_store, lucky_async_store):
     def methods(face):
         members = {name: getattr(face, name) for name in dir(face) if not name.startswith("_")}
         return {
-            name: methods(m) if isinstance(m, Face) else list(inspect.signature(m).parameters)
+            name: methods(m)
+            if isinstance(m, Namespace | AsyncNamespace)
+            else list(inspect.signature(m).parameters)
             for name, m in members.items()
         }
 

@@ -14,9 +14,9 @@ from tenacity import RetryCallState
 
 from lucky_local import SyncError
 from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.loop_thread import LoopThread
 from lucky_sync import status
 from lucky_sync.daemon import loop as daemon_loop
-from lucky_sync.daemon.background import Errand
 from lucky_sync.local import outbox
 from lucky_sync.remote import server as calls
 from tests.proxy import answer
@@ -37,11 +37,11 @@ def run(mine, proxy, monkeypatch, caplog):
 
         def start_daemon(**options):
             stopping.enter_context(mine.settings())
-            errand = Errand(
+            thread = LoopThread(
                 mine.store._database, lambda db: daemon_loop.Daemon(db, **options).run()
             )
-            stopping.callback(errand.cancel)
-            return errand
+            stopping.callback(thread.cancel)
+            return thread
 
         yield start_daemon
 

@@ -1,64 +1,20 @@
 """Running sync's coroutines on a thread of their own, for programs that are doing other things."""
 
-import asyncio
 import concurrent.futures.thread  # noqa: F401 (its exit hook must be older than ours, to run later)
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
-from typing import Generic, TypeVar
 
-from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
+from lucky_schema.engine.loop_thread import LoopThread
 from lucky_schema.errors import PersistenceError, warn
 from lucky_sync import operations, settings, status
 from lucky_sync.daemon.loop import Daemon
 from lucky_sync.local import outbox
 
-T = TypeVar("T")
-
 # A library says nothing unless its host has set logging up. `lucky status` has the reason.
 logging.getLogger("lucky_local.sync").addHandler(logging.NullHandler())
-
-
-class Errand(Generic[T]):
-    """A coroutine on its own event loop, so that it also runs from inside one, as in a notebook."""
-
-    def __init__(self, database: Database, work: Callable[[AsyncDatabase], Awaitable[T]]) -> None:
-        self._result: Future[T] = Future()
-        self._running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Future[T]]] = Future()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._main(database, work)), name="lucky-sync", daemon=True
-        )
-        self._thread.start()
-
-    async def _main(
-        self, blocking: Database, work: Callable[[AsyncDatabase], Awaitable[T]]
-    ) -> None:
-        database = AsyncDatabase(blocking)
-        task = asyncio.ensure_future(work(database))
-        self._running.set_result((asyncio.get_running_loop(), task))
-        try:
-            self._result.set_result(await task)
-        except BaseException as error:
-            self._result.set_exception(error)
-        await database.stop_threads()
-
-    def result(self, timeout: float | None = None) -> T:
-        """Wait for it. A timeout or Ctrl-C cancels it."""
-        try:
-            return self._result.result(timeout)
-        finally:
-            self.cancel()
-
-    def cancel(self) -> None:
-        loop, task = self._running.result()
-        with suppress(RuntimeError):  # the loop has ended already
-            loop.call_soon_threadsafe(task.cancel)
-        self._thread.join(timeout=2)
 
 
 class BackgroundSync:
@@ -67,7 +23,7 @@ class BackgroundSync:
     def __init__(self, database: Database, flush_timeout: float) -> None:
         self._database, self._flush_timeout = database, flush_timeout
         self._pid = os.getpid()
-        self._daemon: Errand[None] | None = Errand(
+        self._daemon: LoopThread[None] | None = LoopThread(
             database, lambda db: Daemon(db).run(stand_by=True)
         )
         # atexit would be too late: by then Python starts no thread, and looks up no host name.
@@ -82,7 +38,7 @@ class BackgroundSync:
         on_disk = self._database.path is not None
         try:
             if self._has_more_to_send():
-                Errand(self._database, operations.sync).result(self._flush_timeout)
+                LoopThread(self._database, operations.sync).result(self._flush_timeout)
             if not on_disk and self._database.read(status.backlog).set_aside:
                 warn("The server refused some rows of this in-memory store, and they are lost.")
         except (PersistenceError, TimeoutError) as error:

@@ -1,1 +1,0 @@
-"""The methods of both stores, by the attribute that they hang on."""

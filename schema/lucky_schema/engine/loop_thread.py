@@ -1,0 +1,61 @@
+"""Running a coroutine from blocking code."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+from typing import Generic
+
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.database import Database
+from lucky_schema.engine.jobs import T
+
+_CANCEL_WAIT_SECONDS = 2
+
+
+class LoopThread(Generic[T]):
+    """A coroutine on a thread and event loop of its own, so that it can also be started from
+    inside a running loop, as in a notebook."""
+
+    def __init__(
+        self,
+        database: Database,
+        work: Callable[[AsyncDatabase], Awaitable[T]],
+        context: Context | None = None,
+    ) -> None:
+        self._result: Future[T] = Future()
+        self._running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Future[T]]] = Future()
+        self._thread = threading.Thread(
+            target=(context or Context()).run,
+            args=(asyncio.run, self._main(database, work)),
+            name="lucky-loop",
+            daemon=True,
+        )
+        self._thread.start()
+
+    async def _main(
+        self, blocking: Database, work: Callable[[AsyncDatabase], Awaitable[T]]
+    ) -> None:
+        database = AsyncDatabase(blocking)
+        task = asyncio.ensure_future(work(database))
+        self._running.set_result((asyncio.get_running_loop(), task))
+        try:
+            self._result.set_result(await task)
+        except BaseException as error:
+            self._result.set_exception(error)
+        await database.stop_threads()
+
+    def result(self, timeout: float | None = None) -> T:
+        """Wait for it. A timeout or Ctrl-C cancels it."""
+        try:
+            return self._result.result(timeout)
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        loop, task = self._running.result()
+        with suppress(RuntimeError):  # the loop has ended already
+            loop.call_soon_threadsafe(task.cancel)
+        self._thread.join(timeout=_CANCEL_WAIT_SECONDS)
