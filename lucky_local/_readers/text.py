@@ -1,11 +1,13 @@
-"""A file as text, with errors that name the line."""
+"""Opens a user's file, gzipped or not, and reads it as text with errors that name the line."""
 
+import gzip
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import TextIOWrapper
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
 from lucky_schema.errors import InvalidInput, NotFound, StorageError
@@ -60,12 +62,14 @@ class Text:
         return self.fault(line, f"it is not {name} text. {self._advice}")
 
 
+def format_suffix(path: Path) -> str:
+    """The suffix that names a file's format: ".csv" for both `a.CSV` and `a.csv.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 @contextmanager
-def open_text(
-    file: FilePath, encoding: str | None = None, advice: str = "Save the file as UTF-8."
-) -> Iterator[Text]:
-    """`advice` is what to tell someone whose file cannot be decoded."""
-    path = Path(file)
+def open_binary(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
+    """A file's bytes, decompressed if its name ends in `.gz`."""
     try:
         raw = path.open("rb")
     except FileNotFoundError:
@@ -73,6 +77,27 @@ def open_text(
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     with raw:
+        if path.suffix.lower() != ".gz":
+            yield raw
+            return
+        try:
+            with gzip.open(raw) as decompressed:
+                yield decompressed
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InvalidInput(
+                f"{path} is not a complete gzip file ({error}). Download it again, or remove .gz "
+                "from its name if it is not compressed.",
+                "path",
+            ) from None
+
+
+@contextmanager
+def open_text(
+    file: FilePath, encoding: str | None = None, advice: str = "Save the file as UTF-8."
+) -> Iterator[Text]:
+    """`advice` is what to tell someone whose file cannot be decoded."""
+    path = Path(file)
+    with open_binary(path) as raw:
         try:
             stream = TextIOWrapper(
                 raw, encoding or json.detect_encoding(raw.peek(4)[:4]), "surrogateescape"
