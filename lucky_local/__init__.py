@@ -3,11 +3,9 @@
 import importlib as _importlib
 import typing as _typing
 
-from lucky_local._recording import blocks
+from lucky_local._recording.blocks import AsyncInvocation, AsyncNode, Invocation, Node
 from lucky_local._store.asynchronous import AsyncStore, open_async
 from lucky_local._store.blocking import Store, open
-from lucky_schema.engine.async_database import AsyncDatabase as _AsyncDatabase
-from lucky_schema.engine.database import Database as _Database
 from lucky_schema.errors import (
     AlreadyFinished,
     Conflict,
@@ -75,12 +73,6 @@ _LAZY = {
     "lucky_local._transfer.importing": ("ImportReport",),
     "lucky_sync.reports": ("PullReport", "RowProblem", "SyncReport", "SyncStatus", "VerifyReport"),
 }
-
-# What the `invocation` and `node` blocks give, for annotating functions that take one.
-Invocation = blocks.Invocation[_Database]
-Node = blocks.Node[_Database]
-AsyncInvocation = blocks.Invocation[_AsyncDatabase]
-AsyncNode = blocks.Node[_AsyncDatabase]
 
 __all__ = [
     "AgentThread",

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import lucky_local
 from lucky_local._core.namespace import AsyncNamespace
-from lucky_local._recording.blocks import _Block
+from lucky_local._recording.blocks import Block
 from lucky_schema.users import current_user
 
 FACES = ["blocking-file", "blocking-memory", "async-file", "async-memory"]
@@ -69,7 +69,7 @@ class Awaited:
         self.__dict__.update(_target=target, _task=task)
 
     def _wrap(self, value):
-        is_live = isinstance(value, AsyncNamespace | _Block) or hasattr(value, "__aenter__")
+        is_live = isinstance(value, AsyncNamespace | Block) or hasattr(value, "__aenter__")
         return Awaited(value, self._task) if is_live else value
 
     def __getattr__(self, name):

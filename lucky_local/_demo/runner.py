@@ -3,14 +3,18 @@
 import math
 from contextlib import suppress
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lucky_local import DatasetRecord, Store, WorkflowInvocation, WorkflowVersion, new_id
+from lucky_local import (
+    DatasetRecord,
+    Invocation,
+    Node,
+    Store,
+    WorkflowInvocation,
+    WorkflowVersion,
+    new_id,
+)
 from lucky_local._demo import rules
-
-if TYPE_CHECKING:
-    from lucky_local._recording.blocks import Invocation, Node
-    from lucky_schema.engine.database import Database
 
 MADE_UP = "No model was called: costs, tokens and timeouts are made up."
 _TIMEOUT_CHANCE = 0.04
@@ -19,7 +23,7 @@ _NO_IDEA = "I see no numbers."
 
 
 def run_case(
-    store: Store, version: WorkflowVersion, case: DatasetRecord, luck: Random, **columns: str
+    store: Store, version: WorkflowVersion, case: DatasetRecord, luck: Random, **columns: Any
 ) -> WorkflowInvocation:
     """Record one invocation, in one commit."""
     invocation = store.invocation(
@@ -47,9 +51,7 @@ class Unanswerable(Exception):
     """The text that reached the solver has no value."""
 
 
-def _follow_hand_offs(
-    run: "Invocation[Database]", dsl: dict[str, Any], text: str, luck: Random
-) -> str:
+def _follow_hand_offs(run: Invocation, dsl: dict[str, Any], text: str, luck: Random) -> str:
     nodes = {node["nodeId"]: node for node in dsl["nodes"]}
     node_id = dsl["entryNodeId"]
     run.message("user", {"text": text}, to_node_id=node_id)
@@ -59,16 +61,14 @@ def _follow_hand_offs(
     return text
 
 
-def _with_retries(
-    run: "Invocation[Database]", spec: dict[str, Any], text: str, luck: Random
-) -> str:
+def _with_retries(run: Invocation, spec: dict[str, Any], text: str, luck: Random) -> str:
     for _ in range(_ATTEMPTS - 1):
         with suppress(TimeoutError):
             return _attempt(run, spec, text, times_out=luck.random() < _TIMEOUT_CHANCE)
     return _attempt(run, spec, text, times_out=False)
 
 
-def _attempt(run: "Invocation[Database]", spec: dict[str, Any], text: str, times_out: bool) -> str:
+def _attempt(run: Invocation, spec: dict[str, Any], text: str, times_out: bool) -> str:
     read = " ".join(text.split()[: rules.MODELS[spec["modelName"]].words_read])
     with run.node(spec["nodeId"], model=spec["modelName"]) as node:
         _charge(node, spec, read, "")
@@ -84,7 +84,7 @@ def _attempt(run: "Invocation[Database]", spec: dict[str, Any], text: str, times
     return answer
 
 
-def _charge(node: "Node[Database]", spec: dict[str, Any], read: str, written: str) -> None:
+def _charge(node: Node, spec: dict[str, Any], read: str, written: str) -> None:
     """Four characters count as a token."""
     given = math.ceil((len(spec["systemPrompt"]) + len(read)) / 4)
     made = math.ceil(len(written) / 4)
@@ -92,7 +92,7 @@ def _charge(node: "Node[Database]", spec: dict[str, Any], read: str, written: st
     node.usd_cost = (given + 4 * made) * rules.MODELS[spec["modelName"]].usd_per_token
 
 
-def _work(run: "Invocation[Database]", spec: dict[str, Any], text: str) -> str:
+def _work(run: Invocation, spec: dict[str, Any], text: str) -> str:
     if spec["nodeId"] in rules.RULES:
         return rules.follow(spec["nodeId"], spec["systemPrompt"], text)
     if spec["nodeId"] == "checker":

@@ -1,7 +1,7 @@
 """The `invocation` and `node` blocks, which record times, links, cost and failure."""
 
 import traceback
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -10,10 +10,11 @@ from contextlib import (
 )
 from contextvars import ContextVar
 from sqlite3 import Connection
-from typing import Any, Generic, TypeVar, cast, overload
+from typing import Any, TypeVar, Unpack, cast
 
 from lucky_local._core.operation import Write, job_for
 from lucky_local._recording import block_writes, messages
+from lucky_local._recording.block_columns import MessageColumns, NodeColumns
 from lucky_local._recording.flush_hooks import after_last_writes
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
@@ -21,22 +22,24 @@ from lucky_schema.engine.jobs import Job
 from lucky_schema.errors import InvalidInput
 from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation, WorkflowVersion
 
-D = TypeVar("D", bound=Database | AsyncDatabase)
-B = TypeVar("B", bound="_Block[Any]")
+B = TypeVar("B", bound="Block")
 
 _LONGEST_ERROR_TEXT = 20_000
 
-current_block: "ContextVar[_Block[Any] | None]" = ContextVar("lucky_block", default=None)
+current_block: "ContextVar[Block | None]" = ContextVar("lucky_block", default=None)
 """The innermost block that the caller is in, for integrations that attach to it."""
 
 
-class _Block(Generic[D]):
+class Block:
+    """What invocations and nodes share, on both stores."""
+
     # Slots, so that a misspelt result is an error and not a value that is silently dropped.
     __slots__ = ("_database", "_given", "extras", "output", "row", "usd_cost")
+    _database: Any
     row: Any
 
-    def __init__(self, database: D, given: dict[str, Any]) -> None:
-        self._database: D = database
+    def __init__(self, database: Database | AsyncDatabase, given: dict[str, Any]) -> None:
+        self._database = database
         self._given = given
         self.output: Any = None
         self.usd_cost: float | None = None
@@ -51,29 +54,22 @@ class _Block(Generic[D]):
     def _results(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _links(self) -> dict[str, Any]:
-        """What a message or node that is made in this block says of it."""
+    def _message_links(self) -> dict[str, Any]:
+        """The columns that tie a message to this block."""
         raise NotImplementedError
 
-    @overload
-    def message(self: "_Block[Database]", role: str, payload: Any, **columns: Any) -> Message: ...
-    @overload
-    def message(
-        self: "_Block[AsyncDatabase]", role: str, payload: Any, **columns: Any
-    ) -> Coroutine[Any, Any, Message]: ...
-    def message(self, role: str, payload: Any, **columns: Any) -> Any:
-        """Save a message. Further keywords are those of `messages.save`."""
-        operation = messages.save(role=role, payload=payload, **self._links() | columns)
-        return self._database.write(job_for(operation))
+    def _message(self, role: str, payload: Any, columns: MessageColumns) -> Job[Message]:
+        given: dict[str, Any] = {**self._message_links(), **columns}
+        return job_for(messages.save(role=role, payload=payload, **given))
 
 
-class Invocation(_Block[D]):
-    """An invocation under way. What is set on it is stored when the block ends."""
+class BaseInvocation(Block):
+    """What `Invocation` and `AsyncInvocation` share."""
 
     __slots__ = ("actual_output", "feedback", "fitness")
     row: WorkflowInvocation
 
-    def __init__(self, database: D, given: dict[str, Any]) -> None:
+    def __init__(self, database: Database | AsyncDatabase, given: dict[str, Any]) -> None:
         super().__init__(database, given)
         self.fitness: Any = None
         self.actual_output: str | None = None
@@ -81,23 +77,15 @@ class Invocation(_Block[D]):
 
     @property
     def wf_invocation_id(self) -> str:
+        """The ID of the invocation's row."""
         return self.row.wf_invocation_id
 
-    @overload
-    def node(
-        self: "Invocation[Database]", node_id: str, **columns: Any
-    ) -> AbstractContextManager["Node[Database]"]: ...
-    @overload
-    def node(
-        self: "Invocation[AsyncDatabase]", node_id: str, **columns: Any
-    ) -> AbstractAsyncContextManager["Node[AsyncDatabase]"]: ...
-    def node(self, node_id: str, **columns: Any) -> Any:
-        """Record one attempt of a node. Keywords are those of `create_node_invocation_start`."""
+    def _node_columns(self, node_id: str, columns: NodeColumns) -> dict[str, Any]:
+        given = {**columns, "wf_invocation_id": self.wf_invocation_id, "node_id": node_id}
         outer = current_block.get()
-        if isinstance(outer, Node) and outer.row.wf_invocation_id == self.wf_invocation_id:
-            columns.setdefault("parent_node_invocation_id", outer.node_invocation_id)
-        node = Node(self._database, {**columns, **self._links(), "node_id": node_id})
-        return recording(node) if isinstance(self._database, Database) else recording_async(node)
+        if isinstance(outer, BaseNode) and outer.row.wf_invocation_id == self.wf_invocation_id:
+            given.setdefault("parent_node_invocation_id", outer.node_invocation_id)
+        return given
 
     def _enter(self) -> Write[WorkflowInvocation]:
         return block_writes.enter(self._given)
@@ -110,17 +98,17 @@ class Invocation(_Block[D]):
         names = ("usd_cost", "fitness", "actual_output", "feedback", "extras")
         return {"workflow_output": self.output} | {name: getattr(self, name) for name in names}
 
-    def _links(self) -> dict[str, Any]:
+    def _message_links(self) -> dict[str, Any]:
         return {"wf_invocation_id": self.wf_invocation_id}
 
 
-class Node(_Block[D]):
-    """One attempt of a node. What is set on it is stored when the block ends."""
+class BaseNode(Block):
+    """What `Node` and `AsyncNode` share."""
 
     __slots__ = ("files", "metadata", "model", "summary")
     row: NodeInvocation
 
-    def __init__(self, database: D, given: dict[str, Any]) -> None:
+    def __init__(self, database: Database | AsyncDatabase, given: dict[str, Any]) -> None:
         super().__init__(database, given)
         self.summary: str | None = None
         self.model: str | None = None
@@ -129,6 +117,7 @@ class Node(_Block[D]):
 
     @property
     def node_invocation_id(self) -> str:
+        """The ID of this attempt's row."""
         return self.row.node_invocation_id
 
     def _enter(self) -> Write[NodeInvocation]:
@@ -141,12 +130,84 @@ class Node(_Block[D]):
         names = ("output", "usd_cost", "summary", "model", "files", "metadata", "extras")
         return {name: getattr(self, name) for name in names}
 
-    def _links(self) -> dict[str, Any]:
+    def _message_links(self) -> dict[str, Any]:
         return {
             "wf_invocation_id": self.row.wf_invocation_id,
             "from_node_id": self.row.node_id,
             "origin_invocation_id": self.node_invocation_id,
         }
+
+
+class Invocation(BaseInvocation):
+    """An invocation under way, as `with store.invocation(...) as run` gives it.
+
+    Set `output`, `fitness`, `actual_output`, `feedback`, `extras` or `usd_cost`, and they are
+    stored when the block ends. Without a `usd_cost`, the cost is the sum of its nodes'. `row` is
+    the stored row: as it began, and after the block as it ended.
+    """
+
+    __slots__ = ()
+    _database: Database
+
+    def node(self, node_id: str, **columns: Unpack[NodeColumns]) -> AbstractContextManager["Node"]:
+        """Record one attempt of a node: `with run.node("solver") as node`.
+
+        A node that is opened inside another is its child. Keywords are those of
+        `store.nodes.create_node_invocation_start`.
+        """
+        return recording(Node(self._database, self._node_columns(node_id, columns)))
+
+    def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
+        """Save a message of this invocation. Keywords are those of `store.messages.save`."""
+        return self._database.write(self._message(role, payload, columns))
+
+
+class Node(BaseNode):
+    """One attempt of a node, as `with run.node(...) as node` gives it.
+
+    Set `output`, `summary`, `model`, `files`, `metadata`, `extras` or `usd_cost`, and they are
+    stored when the block ends. `row` is the stored row: as it began, and after the block as it
+    ended.
+    """
+
+    __slots__ = ()
+    _database: Database
+
+    def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
+        """Save a message from this node. Keywords are those of `store.messages.save`."""
+        return self._database.write(self._message(role, payload, columns))
+
+
+class AsyncInvocation(BaseInvocation):
+    """`Invocation` on the async store, as `async with store.invocation(...) as run` gives it."""
+
+    __slots__ = ()
+    _database: AsyncDatabase
+
+    def node(
+        self, node_id: str, **columns: Unpack[NodeColumns]
+    ) -> AbstractAsyncContextManager["AsyncNode"]:
+        """Record one attempt of a node: `async with run.node("solver") as node`.
+
+        A node that is opened inside another is its child. Keywords are those of
+        `store.nodes.create_node_invocation_start`.
+        """
+        return recording_async(AsyncNode(self._database, self._node_columns(node_id, columns)))
+
+    async def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
+        """Save a message of this invocation. Keywords are those of `store.messages.save`."""
+        return await self._database.write(self._message(role, payload, columns))
+
+
+class AsyncNode(BaseNode):
+    """`Node` on the async store, as `async with run.node(...) as node` gives it."""
+
+    __slots__ = ()
+    _database: AsyncDatabase
+
+    async def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
+        """Save a message from this node. Keywords are those of `store.messages.save`."""
+        return await self._database.write(self._message(role, payload, columns))
 
 
 @contextmanager
@@ -191,7 +252,7 @@ class _Writes:
     """The writes of one block. Ctrl-C or a cancellation during its first or last leaves open
     whether that was committed, so the write that records the failure looks."""
 
-    def __init__(self, block: _Block[Any]) -> None:
+    def __init__(self, block: Block) -> None:
         self.in_body = False
         self._block = block
 
@@ -251,8 +312,26 @@ def _noting_errors_on(failure: BaseException) -> Iterator[None]:
 
 
 def invocation(
-    database: D, wf_invocation_id: str, version: WorkflowVersion | str, columns: dict[str, Any]
-) -> Invocation[D]:
+    database: Database,
+    wf_invocation_id: str,
+    version: WorkflowVersion | str,
+    columns: Mapping[str, Any],
+) -> AbstractContextManager[Invocation]:
+    return recording(Invocation(database, _invocation_columns(wf_invocation_id, version, columns)))
+
+
+def async_invocation(
+    database: AsyncDatabase,
+    wf_invocation_id: str,
+    version: WorkflowVersion | str,
+    columns: Mapping[str, Any],
+) -> AbstractAsyncContextManager[AsyncInvocation]:
+    given = _invocation_columns(wf_invocation_id, version, columns)
+    return recording_async(AsyncInvocation(database, given))
+
+
+def _invocation_columns(
+    wf_invocation_id: str, version: WorkflowVersion | str, columns: Mapping[str, Any]
+) -> dict[str, Any]:
     version_id = version.wf_version_id if isinstance(version, WorkflowVersion) else version
-    ids = {"wf_invocation_id": wf_invocation_id, "wf_version_id": version_id}
-    return Invocation(database, columns | ids)
+    return {**columns, "wf_invocation_id": wf_invocation_id, "wf_version_id": version_id}

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable, Generator
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from lucky_local._recording import blocks
+from lucky_local._recording.block_columns import InvocationColumns
 from lucky_local._store.async_methods import AsyncStoreMethods
 from lucky_local._store.blocking import Store, open
 from lucky_local._store.location import PathArgument
@@ -27,11 +28,18 @@ class AsyncStore(AsyncStoreMethods):
     _background: "BackgroundSync | None" = None
 
     def invocation(
-        self, wf_invocation_id: str, version: WorkflowVersion | str, **columns: Any
-    ) -> AbstractAsyncContextManager[blocks.Invocation[AsyncDatabase]]:
-        """Record an invocation. Keywords are those of `create_workflow_invocation`."""
-        block = blocks.invocation(self._database, wf_invocation_id, version, columns)
-        return blocks.recording_async(block)
+        self,
+        wf_invocation_id: str,
+        version: WorkflowVersion | str,
+        **columns: Unpack[InvocationColumns],
+    ) -> AbstractAsyncContextManager[blocks.AsyncInvocation]:
+        """Record one run of a version: `async with store.invocation("wfi_1", version) as run`.
+
+        Entering writes a running row, and leaving ends it as completed or failed, with the results
+        that were set on `run`. `version` is a row or its ID. Keywords are those of
+        `create_workflow_invocation`. An invocation that has finished raises `AlreadyFinished`.
+        """
+        return blocks.async_invocation(self._database, wf_invocation_id, version, columns)
 
     def transaction(self) -> AbstractAsyncContextManager[None]:
         """Make this task's calls inside the block one commit."""

@@ -2,12 +2,13 @@
 
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 from lucky_local._recording import blocks
+from lucky_local._recording.block_columns import InvocationColumns
 from lucky_local._store.location import PathArgument, locate, open_database
 from lucky_local._store.methods import StoreMethods
-from lucky_schema.engine.database import Database, Durability
+from lucky_schema.engine.database import Durability
 from lucky_schema.engine.transaction import transaction
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import FLOAT
@@ -26,12 +27,18 @@ class Store(StoreMethods):
     _background: "BackgroundSync | None" = None
 
     def invocation(
-        self, wf_invocation_id: str, version: WorkflowVersion | str, **columns: Any
-    ) -> AbstractContextManager[blocks.Invocation[Database]]:
-        """Record an invocation. Keywords are those of `create_workflow_invocation`."""
-        return blocks.recording(
-            blocks.invocation(self._database, wf_invocation_id, version, columns)
-        )
+        self,
+        wf_invocation_id: str,
+        version: WorkflowVersion | str,
+        **columns: Unpack[InvocationColumns],
+    ) -> AbstractContextManager[blocks.Invocation]:
+        """Record one run of a version: `with store.invocation("wfi_1", version) as run`.
+
+        Entering writes a running row, and leaving ends it as completed or failed, with the results
+        that were set on `run`. `version` is a row or its ID. Keywords are those of
+        `create_workflow_invocation`. An invocation that has finished raises `AlreadyFinished`.
+        """
+        return blocks.invocation(self._database, wf_invocation_id, version, columns)
 
     def transaction(self) -> AbstractContextManager[None]:
         """Make this thread's calls inside the block one commit."""

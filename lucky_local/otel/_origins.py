@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import SpanContext
 
-from lucky_local._recording.blocks import Node, current_block
+from lucky_local._recording.blocks import BaseNode, current_block
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.tables.workflows import FINISHED
@@ -77,6 +77,6 @@ def _origin(span: Span) -> Origin:
     return Origin(
         *home,
         is_outermost=home != (outer.store, outer.wf_invocation_id),
-        node_invocation_id=block.node_invocation_id if isinstance(block, Node) else None,
+        node_invocation_id=block.node_invocation_id if isinstance(block, BaseNode) else None,
         has_local_root=has_local_root,
     )

@@ -9,7 +9,7 @@ from typer.main import get_command
 
 import lucky_local
 from lucky_local._core.namespace import AsyncNamespace, Namespace
-from lucky_local._recording.blocks import Invocation, Node
+from lucky_local._recording.blocks import Block, Invocation, Node
 from lucky_local.cli.app import app
 from lucky_schema.tables import Row
 
@@ -67,8 +67,10 @@ def _methods(face, path, found):
 def _members(cls, path, found):
     if issubclass(cls, Row):
         found[path] = " ".join(cls.model_fields)
+    elif issubclass(cls, Block):
+        found[path] = ""
     elif not issubclass(cls, BaseException | Namespace | AsyncNamespace):
-        found[path] = "" if cls in (Invocation, Node) else _parameters(cls)
+        found[path] = _parameters(cls)
     ours = [base for base in cls.__mro__ if base.__module__.startswith("lucky_")]
     for base in ours if not issubclass(cls, Namespace | AsyncNamespace | Row) else ():
         for name, member in vars(base).items():
@@ -87,7 +89,7 @@ def python_surface():
             found[path] = _parameters(value) if inspect.isfunction(value) else ""
             if dataclasses.is_dataclass(value) and not suffix:
                 _results(value, found)  # users read these, and do not construct them
-            elif inspect.isclass(value):
+            elif inspect.isclass(value) and not issubclass(value, Block):  # listed below
                 _members(value, path, found)
     _members(Invocation, "invocation", found)
     _members(Node, "node", found)

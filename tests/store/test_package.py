@@ -75,6 +75,11 @@ def blocking() -> None:
             assert_type(node.message("user", 1), lucky.Message)
             assert_type(run.row, lucky.WorkflowInvocation)
             node.usd_cost = "free"  # type: ignore[assignment]
+            assert_type(run, lucky.Invocation)
+            assert_type(node, lucky.Node)
+            run.node("n", modl="small")  # type: ignore[call-arg]
+            node.message("user", 1, to_node="n")  # type: ignore[call-arg]
+        store.invocation("i", "v", workflow_inputs=1)  # type: ignore[call-arg]
         with store.session() as session:
             assert_type(session.exec(select(lucky.Message)).one(), lucky.Message)
         store.messages.save(wf_invocation_id="i", role="user")  # type: ignore[call-arg]
@@ -88,6 +93,11 @@ async def awaited() -> None:
         assert_type(await store.ensure_workflow_exists("w"), lucky.Workflow)
         async with store.invocation("i", "v") as run, run.node("n") as node:
             assert_type(await node.message("user", 1), lucky.Message)
+            assert_type(run, lucky.AsyncInvocation)
+            assert_type(node, lucky.AsyncNode)
+            run.node("n", modl="small")  # type: ignore[call-arg]
+            await run.message("user", 1, seq="1")  # type: ignore[arg-type]
+        store.invocation("i", "v", workflow_inputs=1)  # type: ignore[call-arg]
         async with store.session() as session:
             assert_type((await session.exec(select(lucky.Message))).one(), lucky.Message)
         store.ensure_workflow_exists("w")  # type: ignore[unused-coroutine]
