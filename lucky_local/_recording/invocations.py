@@ -20,8 +20,7 @@ from lucky_schema.tables import Generation, WorkflowInvocation
 
 INVOCATIONS = table_of(WorkflowInvocation)
 
-FREE_AFTER_FINISHING = ("fitness", "actual_output", "evaluator_id", "feedback", "extras")
-advance = partial(lifecycle.advance, INVOCATIONS, FREE_AFTER_FINISHING)
+advance = partial(lifecycle.advance, INVOCATIONS)
 
 
 @store_method("create_workflow_invocation")

@@ -15,12 +15,11 @@ def end_if_finished(draft: Draft) -> None:
         draft.put_now("end_time")
 
 
-def advance(
-    table: Table[Any], still_free: tuple[str, ...], stored: Record, changes: Record
-) -> None:
+def advance(table: Table[Any], stored: Record, changes: Record) -> None:
     """Refuse what the row's status forbids, and set `end_time` on one that ends."""
     status = stored["status"]
     if status in FINISHED:
+        still_free = [name for name in table.declared.writable if name != "updated_at"]
         if frozen := [name for name in changes if name not in still_free]:
             free = f" Only {', '.join(still_free)} may still be set." if still_free else ""
             raise AlreadyFinished(

@@ -19,7 +19,7 @@ from lucky_schema.tables import NodeInvocation, NodeVersion
 
 NODES = table_of(NodeInvocation)
 
-advance = partial(lifecycle.advance, NODES, ())
+advance = partial(lifecycle.advance, NODES)
 
 _NEXT_ATTEMPT = """(SELECT coalesce(max(attempt_no), 0) + 1 FROM "NodeInvocation"
     WHERE wf_invocation_id = ?1 AND node_id = ?2)"""

@@ -21,7 +21,7 @@ VERSIONS = table_of(WorkflowVersion)
 
 NEWEST_FIRST = "created_at DESC, rowid DESC"
 _TIMES = ("created_at", "updated_at")
-_FREE_AFTER_RUNNING = ("commit_message", "knowledge", *_TIMES)
+_FREE_AFTER_RUNNING = (*VERSIONS.declared.writable, *_TIMES)
 _PARENTS = ("parent1_id", "parent2_id", "parent_id")
 
 

@@ -8,20 +8,13 @@ from lucky_local._recording.dsl_nodes import NODE_VERSIONS, node_drafts
 from lucky_local._transfer.export_format import Header, Line
 from lucky_local._transfer.exporting import server_of
 from lucky_local._transfer.reconciling import Copies, note_imported
-from lucky_schema.catalog import Record
+from lucky_schema.catalog import PRUNABLE, Record
 from lucky_schema.engine import rows
 from lucky_schema.errors import Conflict
 from lucky_schema.kinds import JSON
 from lucky_sync.encoding.row_comparison import Likeness
 from lucky_sync.local import outbox, state
 from lucky_sync.privacy import rules as privacy_rules
-
-_ALSO_UNIQUE = {
-    "Generation": ("run_id", "number"),
-    "NodeInvocation": ("wf_invocation_id", "node_id", "attempt_no"),
-    "checkpoint_lineages": ("thread_id", "status"),
-}
-_OF_INVOCATION = ("NodeInvocation", "Message")
 
 
 class Merge:
@@ -54,9 +47,11 @@ class Merge:
         return False, changes
 
     def _invocation_of(self, line: Line) -> outbox.Entry:
-        if not (self._syncs and line.table.name in _OF_INVOCATION):
+        if not (self._syncs and line.table in PRUNABLE):
             return outbox.Entry()
-        return outbox.entry(self._db, ("WorkflowInvocation", str(line.record["wf_invocation_id"])))
+        return outbox.entry(
+            self._db, ("WorkflowInvocation", str(line.record[PRUNABLE[line.table]]))
+        )
 
     def _was_removed(self, line: Line) -> bool:
         """Pruned, of a deleted thread, or a node that its version has dropped since."""
@@ -74,8 +69,8 @@ class Merge:
 
     def _refuse_rival(self, line: Line) -> None:
         table, record = line.table, line.record
-        names = _ALSO_UNIQUE.get(table.name)
-        if names is None or record.get("status") == "deleted":
+        names = table.declared.unique
+        if not names or record.get("status") == "deleted":
             return
         condition = " AND ".join(f"{name} = ?" for name in names)
         sql = f'SELECT "{table.key}" FROM {table.quoted} WHERE {condition}'

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from lucky_local._recording.workflows import has_run
 from lucky_schema import jsonvalue
-from lucky_schema.catalog import Draft, Record, Table
+from lucky_schema.catalog import TABLES, Draft, Record, Table
 from lucky_schema.dsl_memory import without_memory
 from lucky_schema.engine import rows
 from lucky_schema.kinds import JSON, TIME, Stored
@@ -15,18 +15,7 @@ from lucky_sync.encoding.row_comparison import Likeness
 
 _Side = Literal["stored", "file"] | None
 
-_JUDGED = {"fitness", "actual_output", "evaluator_id", "feedback", "extras"}
-_ALWAYS_FREE = {
-    "Workflow": {"description", "updated_at"},
-    "WorkflowVersion": {"commit_message", "knowledge", "updated_at"},
-    "NodeVersion": {"memory", "updated_at"},
-    "EvolutionRun": {"end_time", "notes"},
-    "Generation": {"end_time", "best_workflow_version_id", "comment", "feedback"},
-    "DataSet": {"description", "data_format", "status", "updated_at"},
-    "WorkflowInvocation": _JUDGED,
-    "NodeInvocation": {"updated_at"},
-    "feedback": {"status"},
-}
+_JUDGED = {*TABLES["WorkflowInvocation"].declared.writable, "notes"}
 _IDENTITY = {"wf_version_id", "wf_invocation_id", "run_id", "generation_id", "node_id"}
 _IDENTITY |= {"attempt_no", "start_time"}
 _VERSIONS = ("WorkflowVersion", "NodeVersion")
@@ -45,7 +34,7 @@ def _digest(value: Stored) -> bytes:
 
 
 def note_imported(db: Connection, table: Table[Any], record: Record, exported_at: str) -> None:
-    if table.name in _ALWAYS_FREE:
+    if table.declared.writable:
         db.execute(
             """INSERT INTO lucky_imported VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
             SET exported_at = excluded.exported_at, digests = excluded.digests
@@ -98,9 +87,9 @@ class Copies:
             return "stored"  # an import deletes no thread, and brings none back
         if table.is_system:
             return self._later_updated()
-        if (table.name, name) == ("Message", "target_invocation_id"):
+        if name in table.declared.write_once:
             return self._filled_in(name)
-        if name in _ALWAYS_FREE.get(table.name, ()) or self._is_personal(name):
+        if name in table.declared.writable or self._is_personal(name):
             return self._changed_last(name)
         if table.name in _VERSIONS:
             side = self._changed_last(name) if self._is_one_origin else None
@@ -129,7 +118,7 @@ class Copies:
             side: _Side = "file" if _stage(file) > _stage(stored) else "stored"
             ahead, behind = (file, stored) if side == "file" else (stored, file)
             # What was said of a row while it ran does not give way to its ending alone.
-            if name not in _JUDGED | {"notes"} or behind[name] is None:
+            if name not in _JUDGED or behind[name] is None:
                 return side
             if last is None and ahead[name] is not None:
                 return side

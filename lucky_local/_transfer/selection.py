@@ -7,42 +7,22 @@ from typing import Any
 from lucky_local._readers.scratch import Scratch, scratch
 from lucky_schema.catalog import TABLES, Record, Table
 from lucky_schema.engine import rows
-from lucky_schema.engine.query import OF_WORKFLOW
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import Stored
 
-_Child = tuple[str, str]
-"""A table, and its column that names the parent."""
 
-_PARTS: dict[str, list[_Child]] = {
-    "WorkflowVersion": [("NodeVersion", "wf_version_id")],
-    "WorkflowInvocation": [
-        ("NodeInvocation", "wf_invocation_id"),
-        ("Message", "wf_invocation_id"),
-        ("WorkflowInvocationEval", "wf_inv_id"),
-        ("task_audits", "task_id"),
-    ],
-    "EvolutionRun": [("task_audits", "task_id")],
-    "DataSet": [("DatasetVersion", "dataset_id"), ("DatasetRecord", "dataset_id")],
-    "DatasetVersion": [("DatasetVersionRecord", "dataset_version_id")],
-}
-"""Children that go wherever their parent goes."""
+def _exported_with(table: Table[Any]) -> dict[str, str]:
+    """The tables whose rows take this table's rows along, and the column that names them."""
+    declared = table.declared
+    first = [] if declared.standalone else list(declared.belongs_to.items())[:1]
+    return {owner: column for column, owner in (*first, *declared.also_exported_with.items())}
 
-_OF_RUN = 'generation_id IN (SELECT generation_id FROM "Generation" WHERE run_id = ?)'
-_SEEDS = {
-    "EvolutionRun": {
-        "EvolutionRun": "run_id = ?",
-        "Generation": "run_id = ?",
-        "WorkflowVersion": _OF_RUN,
-        "WorkflowInvocation": "run_id = ?",
-    },
-    "Workflow": {
-        "Workflow": "wf_id = ?",
-        "WorkflowVersion": "workflow_id = ?",
-        "WorkflowInvocation": OF_WORKFLOW,
-        "NodeInvocation": f"wf_invocation_id IS NULL AND {OF_WORKFLOW}",
-    },
+
+_PARTS = {
+    name: [(t.name, c) for t in TABLES.values() if (c := _exported_with(t).get(name))]
+    for name in TABLES
 }
+"""For each table, the tables and columns of the rows that are exported with its rows."""
 _WANTED = """CREATE TABLE wanted (turn INTEGER PRIMARY KEY, tbl TEXT, place INTEGER,
     UNIQUE (tbl, place))"""
 
@@ -61,7 +41,7 @@ def scope_of(db: Connection, run_id: str | None, workflow_id: str | None) -> Sco
 
 def invocations_in(scope: Scope) -> tuple[str, tuple[Stored, ...]]:
     """A condition on WorkflowInvocation, and its parameters."""
-    return (_SEEDS[scope[0]]["WorkflowInvocation"], scope[1:]) if scope else ("1", ())
+    return (TABLES["WorkflowInvocation"].within(scope[0]), scope[1:]) if scope else ("1", ())
 
 
 def selected(db: Connection, scope: Scope) -> Iterator[tuple[Table[Any], Record]]:
@@ -72,8 +52,10 @@ def selected(db: Connection, scope: Scope) -> Iterator[tuple[Table[Any], Record]
                 yield table, table.record(stored)
         return
     with scratch(_WANTED) as wanted:
-        for name, condition in _SEEDS[scope[0]].items():
-            _want(db, wanted, name, condition, scope[1])
+        for table in TABLES.values():
+            path = table.path_to(scope[0])
+            if path == () or (path and path[0].owner.name not in _exported_with(table)):
+                _want(db, wanted, table.name, table.within(scope[0]), scope[1])
         _complete(db, wanted)
         sql = "SELECT place FROM wanted WHERE tbl = ? ORDER BY place"
         for table in TABLES.values():
@@ -100,5 +82,5 @@ def _complete(db: Connection, wanted: Scratch) -> None:
         for column, parent in table.parents.items():
             if record[column] is not None:
                 _want(db, wanted, parent, f'"{TABLES[parent].key}" = ?', record[column])
-        for child, column in _PARTS.get(table.name, ()):
+        for child, column in _PARTS[table.name]:
             _want(db, wanted, child, f'"{column}" = ?', record[table.key])

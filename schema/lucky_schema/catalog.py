@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from lucky_schema.errors import InvalidInput
 from lucky_schema.jsonvalue import MAX_ROW_BYTES
 from lucky_schema.kinds import TIME, Kind, Stored, now, stamp
 from lucky_schema.tables import MODELS, Row
-from lucky_schema.tables.base import Trait
 
 R = TypeVar("R", bound=Row)
 
@@ -56,8 +56,9 @@ class Table(Generic[R]):
     def __init__(self, model: type[R]) -> None:
         self.model = model
         self.name = model.__table__.name
-        self.is_definition = Trait.DEFINITION in model.traits
-        self.is_system = Trait.SYSTEM in model.traits
+        self.declared = declared = model.__declaration__
+        self.is_definition, self.is_system = declared.definition, declared.system
+        self.noun = declared.noun or self.name
         self.columns = {
             column.name: Column(
                 name=column.name,
@@ -75,6 +76,10 @@ class Table(Generic[R]):
         self.select = f"SELECT {self.select_list} FROM {self.quoted}"
         self.select_one = f'{self.select} WHERE "{self.key}" = ?'
 
+        named = {*declared.belongs_to, *declared.writable, *declared.write_once, *declared.unique}
+        if unknown := named - self.columns.keys():
+            raise TypeError(f"{self.name} declares {sorted(unknown)}, but has no such columns.")
+
         columns = self.columns.values()
         for column in columns:
             model.__table__.c[column.name].type.field = column.name  # type: ignore[attr-defined]
@@ -88,6 +93,20 @@ class Table(Generic[R]):
         self._required = [
             c.name for c in columns if not (c.optional or c.factory or c.default is not None)
         ]
+
+    def path_to(self, owner: str) -> "tuple[Step, ...] | None":
+        """The shortest chain of `belongs_to` up to the table `owner`, or None if there is none."""
+        return _path(self, owner)
+
+    def within(self, owner: str) -> str:
+        """SQL for the rows that belong to the row of `owner` whose ID is the one parameter."""
+        first, *rest = self.path_to(owner) or [Step(self.key, self)]
+        if not rest:
+            return f'"{first.column}" = ?'
+        column, table = first
+        return (
+            f'"{column}" IN (SELECT "{table.key}" FROM {table.quoted} WHERE {table.within(owner)})'
+        )
 
     def encode(self, name: str, value: object) -> Stored:
         """One caller's value as it would be stored, for a lookup or a filter."""
@@ -152,6 +171,22 @@ class Table(Generic[R]):
         return [name for name in names if not self.columns[name].kind.same(one[name], other[name])]
 
 
+class Step(NamedTuple):
+    """A column, and the table of the owner that it names."""
+
+    column: str
+    owner: Table[Any]
+
+
+@cache
+def _path(table: Table[Any], owner: str) -> tuple[Step, ...] | None:
+    if table.name == owner:
+        return ()
+    steps = [Step(column, TABLES[name]) for column, name in table.declared.belongs_to.items()]
+    paths = [(step, *rest) for step in steps if (rest := _path(step.owner, owner)) is not None]
+    return min(paths, key=len, default=None)
+
+
 def check_size(record: Record) -> None:
     """Refuse a row that could not be synced for its size."""
     characters = 0
@@ -176,6 +211,19 @@ def check_size(record: Record) -> None:
 
 TABLES: dict[str, Table[Any]] = {table.name: table for table in map(Table, MODELS)}
 """By name, parents before children."""
+
+PRUNABLE = {
+    table: path[0].column
+    for table in reversed(TABLES.values())
+    if (path := table.path_to("WorkflowInvocation")) and table.declared.prunable
+}
+"""The tables that `lucky prune` clears, children first, and their column for the invocation."""
+
+
+def has_prunable_rows(invocation_id: str) -> str:
+    """An SQL condition. `invocation_id` is an SQL expression."""
+    tests = (f'SELECT 1 FROM {t.quoted} WHERE "{c}" = {invocation_id}' for t, c in PRUNABLE.items())
+    return f"EXISTS ({' UNION ALL '.join(tests)})"
 
 
 def table_of(model: type[R]) -> Table[R]:

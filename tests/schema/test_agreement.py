@@ -73,8 +73,44 @@ def test_neither_database_has_a_table_that_the_models_lack(sqlite, running_serve
     assert {name for (name,) in local if not name.startswith(("lucky_", "sqlite_"))} == {
         name for name in TABLES if not name.startswith("lucky_")
     }
-    remote = running_server.sql("select name, key, is_definition from lucky_private.tables")
-    assert set(remote) == {(t.name, t.key, t.is_definition) for t in TABLES.values()}
+    remote = running_server.sql("select name from lucky_private.tables")
+    assert {name for (name,) in remote} == set(TABLES)
+
+
+@each_table
+def test_the_servers_table_list_repeats_the_declaration(running_server, table):
+    it = table.declared
+    assert running_server.sql(
+        """select key, is_definition, system_pusher is not null, is_append_only, writable, write_once
+        from lucky_private.tables where name = %s""",
+        (table.name,),
+    ) == [(table.key, it.definition, it.system, it.append_only, [*it.writable], [*it.write_once])]
+
+
+@each_table
+def test_owners_are_earlier_tables_and_agree_with_foreign_keys(table):
+    for column, owner in table.declared.belongs_to.items():
+        assert table.parents.get(column, owner) == owner
+        assert list(TABLES).index(owner) < list(TABLES).index(table.name)
+
+
+@each_table
+def test_sqlite_triggers_freeze_what_the_declaration_does_not_leave_writable(sqlite, table):
+    query = "SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ?"
+    triggers = {name: " ".join(sql.split()) for name, sql in sqlite(query, table.name)}
+    it = table.declared
+    guards = [sql for name, sql in triggers.items() if name.endswith(("_frozen", "_append_only"))]
+    assert any(name.endswith("_append_only") for name in triggers) == it.append_only
+    assert any("before delete" in sql for sql in triggers.values()) == it.append_only
+    assert any("pruned_at is not null" in sql for sql in triggers.values()) == it.prunable
+    for sql in guards:
+        if "before update on" in sql:  # and not of one column
+            compared = re.findall(r'new\."?(\w+)"? is not old\.', sql) or table.columns
+            free = table.columns.keys() - {table.key, *compared}
+            # The DSL's memory has a rule of its own, and a shared version takes the first's time.
+            also = {"dsl", "created_at"} if it.definition and not it.append_only else set()
+            assert free - also == set(it.writable)
+            assert all(f"old.{name} is not null" in sql for name in it.write_once)
 
 
 @each_table

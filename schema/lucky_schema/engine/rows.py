@@ -12,25 +12,6 @@ from lucky_schema.engine.jobs import all_or_nothing
 from lucky_schema.errors import Conflict, NotFound
 from lucky_schema.kinds import Stored, now, stamp
 
-_NOUNS = {
-    "Workflow": ("Workflow", "ensure_workflow_exists()"),
-    "WorkflowVersion": ("Version", "create_workflow_version()"),
-    "NodeVersion": ("Node version", "nodes.save_node_version()"),
-    "WorkflowInvocation": ("Invocation", "create_workflow_invocation()"),
-    "NodeInvocation": ("Node invocation", "nodes.create_node_invocation_start()"),
-    "Message": ("Message", "messages.save()"),
-    "EvolutionRun": ("Run", "evolution.create_run()"),
-    "Generation": ("Generation", "evolution.create_generation()"),
-    "DataSet": ("Dataset", "datasets.create()"),
-    "DatasetVersion": ("Dataset version", "datasets.create_version()"),
-    "DatasetRecord": ("Dataset record", "datasets.create_record()"),
-    "Evaluator": ("Evaluator", "evaluators.create()"),
-    "WorkflowInvocationEval": ("Eval", "evals.create()"),
-    "feedback": ("Feedback", "feedback.create()"),
-    "task_audits": ("Audit", "audits.write_audit_event()"),
-    "agent_threads": ("Thread", "threads.create()"),
-}
-
 # Nearly every row gets these by default and moves on from them. So they are noted where a creation
 # gives them, which is rare, and not by each update that replaces them.
 _STARTING_VALUES: Record = {"status": "running", "usd_cost": 0.0}
@@ -41,14 +22,14 @@ _Note = tuple[str, Stored, str, bytes | None]
 
 def describe(table: Table[Any], row_id: object) -> str:
     """A row as messages name it: `Version 'v9'`."""
-    return f"{_NOUNS.get(table.name, (table.name,))[0]} {row_id!r}"
+    return f"{table.noun} {row_id!r}"
 
 
 def missing(table: Table[Any], row_id: object, needed_by: str | None = None) -> NotFound:
     message = f"{describe(table, row_id)} does not exist."
-    if table.name in _NOUNS:
+    if method := table.declared.created_by:
         when = f"before {needed_by[0].lower()}{needed_by[1:]}" if needed_by else "first"
-        message += f" Create it with {_NOUNS[table.name][1]} {when}."
+        message += f" Create it with {method} {when}."
     return NotFound(message)
 
 

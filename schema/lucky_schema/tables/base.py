@@ -1,7 +1,7 @@
-"""The base of every table model, and the way to declare a column."""
+"""The base class of the table models, and how they declare themselves and their columns."""
 
-from collections.abc import Callable
-from enum import Flag, auto
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import sqlalchemy as sa
@@ -18,14 +18,33 @@ _SQL_TYPES = {"TEXT": sa.Text, "INTEGER": sa.Integer, "REAL": sa.Float, "BLOB": 
 _PYDANTIC_STATE = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
 
-class Trait(Flag):
-    """What sets a table apart when it is synced."""
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """What a table is. Privacy, delete, export, import, prune and filtered pulls follow from it."""
 
-    NONE = 0
-    DEFINITION = auto()
-    """Two people may make the same row, and then share it."""
-    SYSTEM = auto()
-    """Sent and fetched with the secret key alone, and never redacted."""
+    belongs_to: Mapping[str, str]
+    """Columns that name a row's owners, and the owners' tables. A row stays local, is deleted and
+    is pulled with its owners. Where two lead to one workflow or run, the shorter path counts."""
+    standalone: bool = False
+    """Exporting a row brings everything that names it as first owner, except standalone rows."""
+    also_exported_with: Mapping[str, str] = field(default_factory=dict)
+    append_only: bool = False
+    writable: tuple[str, ...] = ()
+    """Columns that may change at any time, even after the row has finished or has run."""
+    write_once: tuple[str, ...] = ()
+    """Columns of an append-only row that may be filled in while they are null."""
+    unique: tuple[str, ...] = ()
+    """Columns that are unique together, besides the primary key."""
+    definition: bool = False
+    """Two people may create the same row, and then share it."""
+    prunable: bool = False
+    """Only its invocation's owner adds such a row, and `lucky prune` may remove it."""
+    system: bool = False
+    """Pushed and pulled with the secret key only, and never redacted."""
+    noun: str | None = None
+    """What messages call a row. The default is the table's name."""
+    created_by: str | None = None
+    """The store method to suggest when a row is missing."""
 
 
 class KindType(sa.TypeDecorator[Any]):
@@ -65,10 +84,17 @@ class Row(SQLModel, registry=REGISTRY):
     model_config = {"defer_build": True, "serialize_by_alias": True}
 
     __table__: ClassVar[sa.Table]
-    traits: ClassVar[Trait] = Trait.NONE
+    __declaration__: ClassVar[Declaration]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if cls.__bases__ == (Row,) and "__declaration__" not in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} needs `__declaration__ = Declaration(belongs_to=...)`."
+            )
+        super().__init_subclass__(**options)
 
     def __init__(self, **values: Any) -> None:
-        known = {name: field.alias for name, field in type(self).model_fields.items()}
+        known = {name: info.alias for name, info in type(self).model_fields.items()}
         for name in values.keys() - known.keys() - set(known.values()):
             raise InvalidInput(f"{type(self).__name__} has no column {name!r}.", name)
         super().__init__(**values)

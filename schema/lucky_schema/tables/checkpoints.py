@@ -3,7 +3,15 @@
 from datetime import datetime
 
 from lucky_schema.kinds import BYTES, ID, INTEGER, TEXT, Choice
-from lucky_schema.tables.base import Row, Trait, column, defaults_to_now, key, optional, reference
+from lucky_schema.tables.base import (
+    Declaration,
+    Row,
+    column,
+    defaults_to_now,
+    key,
+    optional,
+    reference,
+)
 
 
 class CheckpointLineage(Row, table=True):
@@ -14,7 +22,7 @@ class CheckpointLineage(Row, table=True):
     """
 
     __tablename__ = "checkpoint_lineages"
-    traits = Trait.SYSTEM
+    __declaration__ = Declaration(belongs_to={}, system=True, unique=("thread_id", "status"))
 
     id: str = key()
     thread_id: str = column(ID)
@@ -26,7 +34,7 @@ class CheckpointBlob(Row, table=True):
     """A serialized value: `data` itself, or `pieces` of `data` and of other blobs."""
 
     __tablename__ = "checkpoint_blobs"
-    traits = Trait.SYSTEM
+    __declaration__ = Declaration(belongs_to={"lineage_id": "checkpoint_lineages"}, system=True)
 
     id: str = key()
     lineage_id: str = reference("checkpoint_lineages.id")
@@ -45,7 +53,7 @@ class CheckpointWrite(Row, table=True):
     """What a task wrote from `idx` on, or with a negative `idx` its error, interrupt or answer."""
 
     __tablename__ = "checkpoint_writes"
-    traits = Trait.SYSTEM
+    __declaration__ = Declaration(belongs_to={"lineage_id": "checkpoint_lineages"}, system=True)
 
     id: str = key()
     lineage_id: str = reference("checkpoint_lineages.id")
@@ -64,7 +72,7 @@ class Checkpoint(Row, table=True):
     """`content` holds its small values and names the blobs of the others, as `blobs` does."""
 
     __tablename__ = "checkpoints"
-    traits = Trait.SYSTEM
+    __declaration__ = Declaration(belongs_to={"lineage_id": "checkpoint_lineages"}, system=True)
 
     id: str = key()
     lineage_id: str = reference("checkpoint_lineages.id")

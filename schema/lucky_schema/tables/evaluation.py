@@ -1,13 +1,13 @@
 """Datasets, evaluators and what they said of an invocation."""
 
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import Any
 
 from lucky_schema.ids import new_id
 from lucky_schema.kinds import FLOAT, JSON, TEXT, Integer
 from lucky_schema.tables.base import (
+    Declaration,
     Row,
-    Trait,
     column,
     defaults_to_now,
     defaults_to_user,
@@ -24,7 +24,13 @@ class DataSet(Row, table=True):
     """A named collection of cases."""
 
     __tablename__ = "DataSet"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(
+        belongs_to={},
+        definition=True,
+        writable=("description", "data_format", "status", "updated_at"),
+        noun="Dataset",
+        created_by="datasets.create()",
+    )
 
     dataset_id: str = key(new_id)
     name: str = column(TEXT)
@@ -40,7 +46,12 @@ class DatasetVersion(Row, table=True):
     """A dataset's cases as they stood at one time."""
 
     __tablename__ = "DatasetVersion"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(
+        belongs_to={"dataset_id": "DataSet"},
+        definition=True,
+        noun="Dataset version",
+        created_by="datasets.create_version()",
+    )
 
     dataset_version_id: str = key(new_id)
     dataset_id: str = reference(_DATASET)
@@ -54,7 +65,13 @@ class DatasetRecord(Row, table=True):
     """One case: an input, and what is expected of it."""
 
     __tablename__ = "DatasetRecord"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(
+        belongs_to={"dataset_id": "DataSet"},
+        definition=True,
+        append_only=True,
+        noun="Dataset record",
+        created_by="datasets.create_record()",
+    )
 
     dataset_record_id: str = key(new_id)
     dataset_id: str = reference(_DATASET)
@@ -70,7 +87,9 @@ class DatasetVersionRecord(Row, table=True):
     """A record's place in a dataset version. One record can be in several."""
 
     __tablename__ = "DatasetVersionRecord"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(
+        belongs_to={"dataset_version_id": "DatasetVersion"}, definition=True, append_only=True
+    )
 
     membership_id: str = key(new_id)
     dataset_version_id: str = reference(_DATASET_VERSION)
@@ -82,7 +101,7 @@ class Evaluator(Row, table=True):
     """A way of scoring outputs."""
 
     __tablename__ = "Evaluator"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(belongs_to={}, definition=True, created_by="evaluators.create()")
 
     evaluator_id: str = key(new_id)
     name: str = column(TEXT)
@@ -96,6 +115,12 @@ class WorkflowInvocationEval(Row, table=True):
     """One judgement of an invocation, which may be anyone's."""
 
     __tablename__ = "WorkflowInvocationEval"
+    __declaration__ = Declaration(
+        belongs_to={"wf_inv_id": "WorkflowInvocation"},
+        append_only=True,
+        noun="Eval",
+        created_by="evals.create()",
+    )
 
     wf_inv_eval_id: str = key(new_id)
     wf_inv_id: str | None = reference("WorkflowInvocation.wf_invocation_id", optional=True)
@@ -108,6 +133,9 @@ class Feedback(Row, table=True):
     """A person's note."""
 
     __tablename__ = "feedback"
+    __declaration__ = Declaration(
+        belongs_to={}, writable=("status",), noun="Feedback", created_by="feedback.create()"
+    )
 
     feedback_id: str = key(new_id)
     content: str = column(TEXT)

@@ -7,6 +7,7 @@ from typing import Any
 from lucky_schema.ids import new_id
 from lucky_schema.kinds import JSON, TEXT, TIME, Choice, Integer
 from lucky_schema.tables.base import (
+    Declaration,
     Row,
     column,
     defaults_to_now,
@@ -23,6 +24,12 @@ class EvolutionRun(Row, table=True):
     """One search for a better workflow."""
 
     __tablename__ = "EvolutionRun"
+    __declaration__ = Declaration(
+        belongs_to={},
+        writable=("end_time", "notes"),
+        noun="Run",
+        created_by="evolution.create_run()",
+    )
 
     run_id: str = key(partial(new_id, "run"))
     goal_text: str = column(TEXT)
@@ -39,6 +46,13 @@ class Generation(Row, table=True):
     """One round of a run, numbered from 0."""
 
     __tablename__ = "Generation"
+    __declaration__ = Declaration(
+        belongs_to={"run_id": "EvolutionRun"},
+        standalone=True,
+        writable=("end_time", "best_workflow_version_id", "comment", "feedback"),
+        unique=("run_id", "number"),
+        created_by="evolution.create_generation()",
+    )
 
     generation_id: str = key(partial(new_id, "gen"))
     run_id: str = reference("EvolutionRun.run_id")

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from lucky_schema.ids import new_id
 from lucky_schema.kinds import FLOAT, ID, INTEGER, JSON, TEXT, TEXT_LIST, TIME, Choice, Integer
 from lucky_schema.tables.base import (
+    Declaration,
     Row,
-    Trait,
     column,
     defaults_to_now,
     defaults_to_user,
@@ -36,7 +36,12 @@ class Workflow(Row, table=True):
     """A task that many versions try to solve."""
 
     __tablename__ = "Workflow"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(
+        belongs_to={},
+        definition=True,
+        writable=("description", "updated_at"),
+        created_by="ensure_workflow_exists()",
+    )
 
     wf_id: str = key(partial(new_id, "wf"))
     description: str = column(TEXT)
@@ -49,7 +54,14 @@ class WorkflowVersion(Row, table=True):
     """One DSL of a workflow, and where it came from."""
 
     __tablename__ = "WorkflowVersion"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(
+        belongs_to={"workflow_id": "Workflow", "generation_id": "Generation"},
+        standalone=True,
+        definition=True,
+        writable=("commit_message", "knowledge", "updated_at"),
+        noun="Version",
+        created_by="create_workflow_version()",
+    )
 
     wf_version_id: str = key()
     workflow_id: str = reference("Workflow.wf_id")
@@ -79,7 +91,13 @@ class NodeVersion(Row, table=True):
     """One node of a version's DSL."""
 
     __tablename__ = "NodeVersion"
-    traits: ClassVar[Trait] = Trait.DEFINITION
+    __declaration__ = Declaration(
+        belongs_to={"wf_version_id": "WorkflowVersion"},
+        definition=True,
+        writable=("memory", "updated_at"),
+        noun="Node version",
+        created_by="nodes.save_node_version()",
+    )
 
     node_version_id: str = key()
     wf_version_id: str = reference(_VERSION)
@@ -101,6 +119,13 @@ class WorkflowInvocation(Row, table=True):
     """One run of a version on one input."""
 
     __tablename__ = "WorkflowInvocation"
+    __declaration__ = Declaration(
+        belongs_to={"wf_version_id": "WorkflowVersion", "run_id": "EvolutionRun"},
+        standalone=True,
+        writable=("fitness", "actual_output", "evaluator_id", "feedback", "extras"),
+        noun="Invocation",
+        created_by="create_workflow_invocation()",
+    )
 
     wf_invocation_id: str = key()
     wf_version_id: str = reference(_VERSION)
@@ -149,6 +174,14 @@ class NodeInvocation(Row, table=True):
     """One attempt of one node."""
 
     __tablename__ = "NodeInvocation"
+    __declaration__ = Declaration(
+        belongs_to={"wf_invocation_id": "WorkflowInvocation", "wf_version_id": "WorkflowVersion"},
+        writable=("updated_at",),
+        unique=("wf_invocation_id", "node_id", "attempt_no"),
+        prunable=True,
+        noun="Node invocation",
+        created_by="nodes.create_node_invocation_start()",
+    )
 
     node_invocation_id: str = key(new_id)
     wf_version_id: str = reference(_VERSION)
@@ -176,6 +209,13 @@ class Message(Row, table=True):
     """Something said during an invocation."""
 
     __tablename__ = "Message"
+    __declaration__ = Declaration(
+        belongs_to={"wf_invocation_id": "WorkflowInvocation"},
+        append_only=True,
+        write_once=("target_invocation_id",),
+        prunable=True,
+        created_by="messages.save()",
+    )
 
     msg_id: str = key(new_id)
     wf_invocation_id: str = reference(_INVOCATION)

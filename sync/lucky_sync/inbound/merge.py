@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from sqlite3 import Connection
 
-from lucky_schema.catalog import TABLES, Record
+from lucky_schema.catalog import PRUNABLE, TABLES, Record
 from lucky_schema.engine import rows
 from lucky_schema.kinds import TEXT, TEXT_LIST, TIME, Stored
 from lucky_sync.encoding.row_comparison import Likeness
@@ -148,9 +148,9 @@ class Merge:
         return pruned
 
     def _was_pruned(self, row: ServerRow) -> bool:
-        if row.table.name not in ("NodeInvocation", "Message"):
+        if row.table not in PRUNABLE:
             return False
-        invocation = ("WorkflowInvocation", str(row.record["wf_invocation_id"]))
+        invocation = ("WorkflowInvocation", str(row.record[PRUNABLE[row.table]]))
         return outbox.entry(self._db, invocation).pruned_at is not None
 
     def _insert(self, row: ServerRow) -> None:

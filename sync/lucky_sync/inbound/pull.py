@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from lucky_schema.catalog import TABLES, Table
+from lucky_schema.catalog import TABLES, Table, has_prunable_rows
 from lucky_schema.engine import rows
-from lucky_schema.engine.query import OF_WORKFLOW
 from lucky_schema.errors import NotFound
+from lucky_schema.migrate import FORMAT
 from lucky_sync.encoding import wire
 from lucky_sync.inbound import merge
 from lucky_sync.local import outbox, state
@@ -28,13 +28,7 @@ PAGE_ROWS = 2000
 Scope = tuple[str, str] | None
 """A filter: "run", "workflow" or "dataset", and an ID."""
 
-_SUBJECTS = {"run": "EvolutionRun", "workflow": "Workflow"}
-_INVOCATIONS_OF = {
-    "run": "run_id = ?",
-    "workflow": OF_WORKFLOW,
-}
-_IS_BACK = """(EXISTS (SELECT 1 FROM "NodeInvocation" WHERE wf_invocation_id = row_id)
-    OR EXISTS (SELECT 1 FROM "Message" WHERE wf_invocation_id = row_id))"""
+_SUBJECTS = {"run": "EvolutionRun", "workflow": "Workflow", "dataset": "DataSet"}
 
 
 class _Page(BaseModel):
@@ -74,7 +68,9 @@ class Puller:
         subject_id = str(subject.encode(subject.key, subject_id))
         if not await server.fetch(subject, [subject_id]):
             raise NotFound(f"{rows.describe(subject, subject_id)} is not on the server.")
-        invocations = f'FROM "WorkflowInvocation" WHERE {_INVOCATIONS_OF[kind]}'
+        invocations = (
+            f'FROM "WorkflowInvocation" WHERE {TABLES["WorkflowInvocation"].within(subject.name)}'
+        )
         pruned = f"""tbl = 'WorkflowInvocation' AND pruned_at IS NOT NULL
             AND row_id IN (SELECT wf_invocation_id {invocations})"""
         datasets = f"""SELECT DISTINCT dataset_id FROM "DatasetRecord"
@@ -86,14 +82,16 @@ class Puller:
         await self.follow(server, outbox.TEAM_TABLES, (kind, subject_id))
         any_pruned = f"SELECT row_id FROM lucky_ledger WHERE {pruned} LIMIT 1"
         if await self._database.read(partial(column, any_pruned)):
-            unmark = f"UPDATE lucky_ledger SET pruned_at = NULL WHERE {pruned} AND {_IS_BACK}"
+            unmark = f"""UPDATE lucky_ledger SET pruned_at = NULL
+                WHERE {pruned} AND {has_prunable_rows("lucky_ledger.row_id")}"""
             await self._database.write(partial(column, unmark))
         for dataset_id in await self._database.read(partial(column, datasets)):
             await self.follow(server, outbox.TEAM_TABLES, ("dataset", dataset_id))
 
     async def follow(self, server: Server, tables: list[Table[Any]], scope: Scope) -> None:
         """Bring what has changed within `scope` since its cursor."""
-        name = f"cursor:{json.dumps(scope)}"
+        # A newer file format has tables and columns that earlier pulls did not ask for.
+        name = f"cursor:{json.dumps(scope)}:{FORMAT}"
         if await self._database.read(merge.has_cleared_the_way):
             await self._database.write(merge.start_over)
         cursor = _Cursor(**await self._database.read(lambda db: state.get(db, name, {})))
@@ -123,7 +121,7 @@ class Puller:
         self, server: Server, tables: list[Table[Any]], scope: Scope, cursor: _Cursor
     ) -> _Page:
         parts: list[dict[str, Any]] = [
-            {"table": t.name, "columns": list(t.columns)} for t in tables
+            {"table": t.name, "columns": list(t.columns), "path": _path(t, scope)} for t in tables
         ]
         if cursor.after and cursor.table == tables[0].name:
             parts[0]["after"] = cursor.after
@@ -158,6 +156,18 @@ class Puller:
                 state.put(db, key, value)
 
         await self._database.write(apply)
+
+
+def _path(table: Table[Any], scope: Scope) -> list[tuple[str, str, bool]] | None:
+    """How the server finds a table's rows in `scope`: each column, its owner's table, and whether
+    it is a foreign key."""
+    if scope is None or scope[0] not in _SUBJECTS:
+        return None
+    steps = []
+    for column, owner in table.path_to(_SUBJECTS[scope[0]]) or ():
+        steps.append((column, owner.name, column in table.parents))
+        table = owner
+    return steps or None
 
 
 def _needed(

@@ -15,20 +15,6 @@ KINDS = {
     "invocation": "WorkflowInvocation",
 }
 
-# Each row belongs to the row that the column names. Parents come before their children.
-_PARTS = (
-    ("Generation", "run_id", "EvolutionRun"),
-    ("WorkflowVersion", "generation_id", "Generation"),
-    ("WorkflowVersion", "workflow_id", "Workflow"),
-    ("NodeVersion", "wf_version_id", "WorkflowVersion"),
-    ("WorkflowInvocation", "run_id", "EvolutionRun"),
-    ("WorkflowInvocation", "wf_version_id", "WorkflowVersion"),
-    ("NodeInvocation", "wf_version_id", "WorkflowVersion"),
-    ("NodeInvocation", "wf_invocation_id", "WorkflowInvocation"),
-    ("Message", "wf_invocation_id", "WorkflowInvocation"),
-    ("WorkflowInvocationEval", "wf_inv_id", "WorkflowInvocation"),
-    ("task_audits", "task_id", "WorkflowInvocation"),
-)
 _DOOMED = "(SELECT row_id FROM temp.doomed WHERE tbl = ?)"
 
 
@@ -51,13 +37,12 @@ def discard(db: Connection, key: Key, *, only_count: bool = False) -> dict[str, 
     """Delete a row with all that belongs to it, and count them by table. Hold the file's turn."""
     db.execute("CREATE TEMP TABLE doomed (tbl, row_id, PRIMARY KEY (tbl, row_id)) WITHOUT ROWID")
     db.execute("INSERT INTO temp.doomed VALUES (?, ?)", key)
-    for name, column, parent in _PARTS:
-        # What ran a run's version outside the run is not the run's, and stands in the way below.
-        if (key[0], column) != ("EvolutionRun", "wf_version_id") or name == "NodeVersion":
+    for table in TABLES.values():
+        if table.path_to(key[0]):
             db.execute(
-                f"""INSERT OR IGNORE INTO temp.doomed SELECT ?, "{TABLES[name].key}"
-                FROM "{name}" WHERE "{column}" IN {_DOOMED}""",
-                (name, parent),
+                f"""INSERT INTO temp.doomed SELECT '{table.name}', "{table.key}"
+                FROM {table.quoted} WHERE {table.within(key[0])}""",
+                key[1:],
             )
     subject = rows.describe(TABLES[key[0]], key[1])
     counts = dict(db.execute("SELECT tbl, count(*) FROM temp.doomed GROUP BY tbl"))

@@ -8,7 +8,7 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_schema.catalog import TABLES, Table
+from lucky_schema.catalog import PRUNABLE, TABLES, Table, has_prunable_rows
 from lucky_schema.kinds import now, stamp
 from lucky_sync.encoding import wire
 from lucky_sync.local import outbox, state
@@ -17,19 +17,20 @@ from lucky_sync.remote.connection import Link
 INVOCATIONS_AT_ONCE = 200
 DIGESTS_AT_ONCE = 2000
 
-_PARTS = (TABLES["Message"], TABLES["NodeInvocation"])
-
 _CANDIDATES = f"""SELECT wf_invocation_id FROM "WorkflowInvocation" AS it
     WHERE wf_invocation_id > ? AND status NOT IN ('queued', 'running')
-        AND coalesce(end_time, start_time) < ?
-        AND (EXISTS (SELECT 1 FROM "Message" WHERE wf_invocation_id = it.wf_invocation_id)
-            OR EXISTS (SELECT 1 FROM "NodeInvocation" WHERE wf_invocation_id = it.wf_invocation_id))
+        AND coalesce(end_time, start_time) < ? AND {has_prunable_rows("it.wf_invocation_id")}
     ORDER BY wf_invocation_id LIMIT {INVOCATIONS_AT_ONCE}"""
-_NEEDED_ELSEWHERE = """SELECT 1 FROM "NodeInvocation" AS n WHERE wf_invocation_id = ?1 AND (
-    EXISTS (SELECT 1 FROM "Message"
-        WHERE origin_invocation_id = n.node_invocation_id AND wf_invocation_id <> ?1)
-    OR EXISTS (SELECT 1 FROM "Message"
-        WHERE target_invocation_id = n.node_invocation_id AND wf_invocation_id <> ?1))"""
+# Finds a row that would stay, and that refers to a row that pruning invocation ?1 would remove.
+_NEEDED_ELSEWHERE = " UNION ALL ".join(
+    f"""SELECT 1 FROM {table.quoted} WHERE "{name}" IN (
+        SELECT "{pruned.key}" FROM {pruned.quoted} WHERE "{column}" = ?1)"""
+    + (f' AND "{PRUNABLE[table]}" IS NOT ?1' if table in PRUNABLE else "")
+    for pruned, column in PRUNABLE.items()
+    for table in TABLES.values()
+    for name, parent in table.parents.items()
+    if parent == pruned.name
+)
 
 
 @dataclass
@@ -48,7 +49,7 @@ async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object])
     size = await database.read(_size)
     while ids := await database.read(partial(_candidates, after, stamp(before))):
         doubtful: set[str] = set()
-        for table in _PARTS:
+        for table in PRUNABLE:
             digests, owners = await database.read(partial(_digests, table, ids))
             items = list(digests.items())
             for start in range(0, len(items), DIGESTS_AT_ONCE):
@@ -78,7 +79,7 @@ def _digests(
     """Of the rows as they are here, so that a redacted copy on the server does not confirm them."""
     digests, owners, names = {}, {}, list(table.columns)
     for invocation_id in invocation_ids:
-        for values in db.execute(f"{table.select} WHERE wf_invocation_id = ?", (invocation_id,)):
+        for values in db.execute(f'{table.select} WHERE "{PRUNABLE[table]}" = ?', (invocation_id,)):
             digests[values[0]] = wire.digest(table, table.record(values), names)
             owners[values[0]] = invocation_id
     return digests, owners
@@ -88,8 +89,8 @@ def _remove(invocation_ids: list[str], db: Connection) -> Counter[str]:
     removed: Counter[str] = Counter()
     with state.rules_off(db):
         for invocation_id in filter(partial(_can_go, db), invocation_ids):
-            for table in _PARTS:
-                own = f"FROM {table.quoted} WHERE wf_invocation_id = ?"
+            for table, column in PRUNABLE.items():
+                own = f'FROM {table.quoted} WHERE "{column}" = ?'
                 ids = f'SELECT "{table.key}" {own}'
                 for notes in ("lucky_ledger", "lucky_first_values"):
                     db.execute(
@@ -111,8 +112,8 @@ def _can_go(db: Connection, invocation_id: str) -> bool:
     """Checked inside the write, since a message may have come after the digests were taken."""
     if outbox.entry(db, ("WorkflowInvocation", invocation_id)).relation is None:
         return False
-    for table in _PARTS:
-        sql = f'SELECT "{table.key}" FROM {table.quoted} WHERE wf_invocation_id = ?'
+    for table, column in PRUNABLE.items():
+        sql = f'SELECT "{table.key}" FROM {table.quoted} WHERE "{column}" = ?'
         if any(outbox.is_unsent(db, (table.name, r[0])) for r in db.execute(sql, (invocation_id,))):
             return False
     return db.execute(_NEEDED_ELSEWHERE, (invocation_id,)).fetchone() is None

@@ -17,26 +17,17 @@ _WORKFLOWS = """SELECT each.value FROM lucky_state, json_each(lucky_state.value,
     WHERE lucky_state.key = 'privacy'"""
 
 
-def _of_private_version(version: str) -> str:
-    return f"""EXISTS (SELECT 1 FROM "WorkflowVersion" AS v
-        WHERE v.wf_version_id = {version} AND v.workflow_id IN ({_WORKFLOWS}))"""
-
-
-def _of_private_invocation(invocation: str) -> str:
-    return f"""EXISTS (SELECT 1 FROM "WorkflowInvocation" AS i
-        WHERE i.wf_invocation_id = {invocation} AND {_of_private_version("i.wf_version_id")})"""
-
-
-_PRIVATE_WHEN = {
-    "Workflow": f"wf_id IN ({_WORKFLOWS})",
-    "WorkflowVersion": f"workflow_id IN ({_WORKFLOWS})",
-    "NodeVersion": _of_private_version('"NodeVersion".wf_version_id'),
-    "WorkflowInvocation": _of_private_version('"WorkflowInvocation".wf_version_id'),
-    "NodeInvocation": _of_private_version('"NodeInvocation".wf_version_id'),
-    "Message": _of_private_invocation('"Message".wf_invocation_id'),
-    "WorkflowInvocationEval": _of_private_invocation("wf_inv_id"),
-    "task_audits": _of_private_invocation("task_id"),
-}
+def _in_local_workflow(table: Table[Any]) -> str:
+    """Correlated subqueries, so that the cost does not grow with the size of the workflow."""
+    path = table.path_to("Workflow")
+    if path is None:
+        return "0"
+    if len(path) < 2:
+        return f'{table.quoted}."{path[0].column if path else table.key}" IN ({_WORKFLOWS})'
+    column, owner = path[0]
+    return f"""EXISTS (SELECT 1 FROM {owner.quoted}
+        WHERE {owner.quoted}."{owner.key}" = {table.quoted}."{column}"
+            AND {_in_local_workflow(owner)})"""
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class Rules:
 
     def private_when(self, table: Table[Any]) -> str:
         """The SQL condition under which a row of `table` stays local."""
-        return _PRIVATE_WHEN.get(table.name, "0") if self.workflows else "0"
+        return _in_local_workflow(table) if self.workflows else "0"
 
     @property
     def all_patterns(self) -> list[str]:
