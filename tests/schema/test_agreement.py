@@ -81,8 +81,8 @@ def test_neither_database_has_a_table_that_the_models_lack(sqlite, running_serve
 def test_the_servers_table_list_repeats_the_declaration(running_server, table):
     it = table.declared
     assert running_server.sql(
-        """select key, is_definition, system_pusher is not null, is_append_only, writable, write_once
-        from lucky_private.tables where name = %s""",
+        """select key, is_definition, system_pusher is not null, is_append_only, writable,
+        write_once from lucky_private.tables where name = %s""",
         (table.name,),
     ) == [(table.key, it.definition, it.system, it.append_only, [*it.writable], [*it.write_once])]
 

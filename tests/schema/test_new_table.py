@@ -48,8 +48,9 @@ def test_privacy_pull_export_and_delete_follow_the_declaration(with_remarks, acc
         "after_delete": ["later_private", "other", "reply", "shared"],
     }
 
-    with with_remarks.connect() as db, pytest.raises(psycopg.Error, match="append-only"):
+    with with_remarks.connect() as db:
         claims = json.dumps({"sub": accounts[0].id})
         db.execute("select set_config('request.jwt.claims', %s, true)", (claims,))
         db.execute("set local role authenticated")
-        db.execute("""update "Remark" set content = 'changed'""")
+        with pytest.raises(psycopg.Error, match="append-only"):
+            db.execute("""update "Remark" set content = 'changed'""")

@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 from lucky_schema import migrate, tables
-from tests.schema.new_table import Remark
+from tests.schema.new_table.model import Remark
 
 tables.MODELS += (Remark,)
+tables.base.REGISTRY.configure()
 migrate.SQLITE_MIGRATIONS.append(Path(__file__).with_name("sqlite.sql"))
 migrate.FORMAT += 1
 
