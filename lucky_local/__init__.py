@@ -42,36 +42,74 @@ from lucky_schema.tables import (
 from lucky_schema.users import as_user
 
 if _typing.TYPE_CHECKING:
+    from lucky_local._audits.importing import AuditImport
     from lucky_local._audits.lag import DecisionLag, Lag
     from lucky_local._checkpoints.threads import CheckpointSummary, ThreadSummary
+    from lucky_local._datasets.cases import DatasetSummary, DatasetVersionSummary
+    from lucky_local._datasets.overview import DatasetDetails
     from lucky_local._datasets.versions import DatasetImport
     from lucky_local._evaluation.comparison import ComparedVersion, Comparison, FlippedCase
     from lucky_local._evolution.rankings import GenerationStats, VersionScore
     from lucky_local._evolution.version_diff import FieldChange, NodeDiff, VersionDiff
     from lucky_local._maintenance.cleanup import CleanupReport
+    from lucky_local._maintenance.removal import DeleteReport
     from lucky_local._recording.costs import CostLine
     from lucky_local._recording.lookup import Found
     from lucky_local._recording.trace_tree import Trace, TraceNode
+    from lucky_local._store.doctor import doctor
+    from lucky_local._team.privacy import PrivacyRules
+    from lucky_local._traces.import_files import TraceImport
+    from lucky_local._traces.importing import ImportedTrace
     from lucky_local._transfer.exporting import ExportReport
     from lucky_local._transfer.importing import ImportReport
-    from lucky_sync.reports import PullReport, RowProblem, SyncReport, SyncStatus, VerifyReport
+    from lucky_sync.reports import (
+        DoctorFinding,
+        PruneReport,
+        PullReport,
+        Redaction,
+        RowProblem,
+        SetAside,
+        SyncPreview,
+        SyncReport,
+        SyncStatus,
+        VerifyReport,
+    )
 
 # Imported on first use, so that `import lucky_local` stays fast. A test holds this equal to the
 # imports above.
 _LAZY = {
+    "lucky_local._audits.importing": ("AuditImport",),
     "lucky_local._audits.lag": ("DecisionLag", "Lag"),
     "lucky_local._checkpoints.threads": ("CheckpointSummary", "ThreadSummary"),
+    "lucky_local._datasets.cases": ("DatasetSummary", "DatasetVersionSummary"),
+    "lucky_local._datasets.overview": ("DatasetDetails",),
     "lucky_local._datasets.versions": ("DatasetImport",),
     "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
     "lucky_local._evolution.rankings": ("GenerationStats", "VersionScore"),
     "lucky_local._evolution.version_diff": ("FieldChange", "NodeDiff", "VersionDiff"),
     "lucky_local._maintenance.cleanup": ("CleanupReport",),
+    "lucky_local._maintenance.removal": ("DeleteReport",),
     "lucky_local._recording.costs": ("CostLine",),
     "lucky_local._recording.lookup": ("Found",),
     "lucky_local._recording.trace_tree": ("Trace", "TraceNode"),
+    "lucky_local._store.doctor": ("doctor",),
+    "lucky_local._team.privacy": ("PrivacyRules",),
+    "lucky_local._traces.import_files": ("TraceImport",),
+    "lucky_local._traces.importing": ("ImportedTrace",),
     "lucky_local._transfer.exporting": ("ExportReport",),
     "lucky_local._transfer.importing": ("ImportReport",),
-    "lucky_sync.reports": ("PullReport", "RowProblem", "SyncReport", "SyncStatus", "VerifyReport"),
+    "lucky_sync.reports": (
+        "DoctorFinding",
+        "PruneReport",
+        "PullReport",
+        "Redaction",
+        "RowProblem",
+        "SetAside",
+        "SyncPreview",
+        "SyncReport",
+        "SyncStatus",
+        "VerifyReport",
+    ),
 }
 
 __all__ = [
@@ -80,6 +118,7 @@ __all__ = [
     "AsyncInvocation",
     "AsyncNode",
     "AsyncStore",
+    "AuditImport",
     "CheckpointSummary",
     "CleanupReport",
     "ComparedVersion",
@@ -87,11 +126,16 @@ __all__ = [
     "Conflict",
     "CostLine",
     "DataSet",
+    "DatasetDetails",
     "DatasetImport",
     "DatasetRecord",
+    "DatasetSummary",
     "DatasetVersion",
     "DatasetVersionRecord",
+    "DatasetVersionSummary",
     "DecisionLag",
+    "DeleteReport",
+    "DoctorFinding",
     "Evaluator",
     "EvolutionRun",
     "ExportReport",
@@ -102,6 +146,7 @@ __all__ = [
     "Generation",
     "GenerationStats",
     "ImportReport",
+    "ImportedTrace",
     "IncompatibleFile",
     "InvalidInput",
     "Invocation",
@@ -115,17 +160,23 @@ __all__ = [
     "NotFound",
     "Offline",
     "PersistenceError",
+    "PrivacyRules",
+    "PruneReport",
     "PullReport",
+    "Redaction",
     "RowProblem",
+    "SetAside",
     "StorageError",
     "Store",
     "SyncError",
     "SyncPaused",
+    "SyncPreview",
     "SyncReport",
     "SyncStatus",
     "TaskAudit",
     "ThreadSummary",
     "Trace",
+    "TraceImport",
     "TraceNode",
     "VerifyReport",
     "VersionDiff",
@@ -135,6 +186,7 @@ __all__ = [
     "WorkflowInvocationEval",
     "WorkflowVersion",
     "as_user",
+    "doctor",
     "new_id",
     "open",
     "open_async",

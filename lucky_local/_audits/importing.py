@@ -16,7 +16,9 @@ from typing import Any
 from lucky_local._audits.legacy import converted
 from lucky_local._audits.trail import AUDITS
 from lucky_local._audits.values import TIMES
-from lucky_local._core.long_running import REPORT_EVERY, Progress
+from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
+from lucky_local._core.operation import store_method
+from lucky_local._readers.text import FilePath
 from lucky_schema.errors import InvalidInput, NotFound, StorageError
 from lucky_schema.migrate import APPLICATION_ID
 
@@ -33,6 +35,17 @@ class AuditImport:
     ignored_columns: list[str]
     notes: dict[str, int]
     """What could not be taken as it was, and in how many rows."""
+
+
+@store_method("files.import_audits")
+def import_audits(steps: Steps, path: FilePath, *, progress: Progress | None = None) -> AuditImport:
+    """Copy `task_audits` from another program's SQLite database, in the v20 or v21 layout.
+
+    The source is only read. A bad row imports nothing, and importing again adds nothing.
+    """
+    with closing(StagedAudits()) as staged:
+        staged.read(Path(path), steps.reporter(progress))
+        return steps.write(staged.copy_into)
 
 
 class StagedAudits:

@@ -41,7 +41,7 @@ class DatasetSummary:
 
 
 @dataclass(frozen=True)
-class VersionSummary:
+class DatasetVersionSummary:
     dataset_version_id: str
     cases: int
     is_whole: bool
@@ -191,9 +191,9 @@ def pending_cases(
     return cases_of(db, name, dataset_version_id, not_run_by).page(db, limit, offset)
 
 
-def version_summaries(db: Connection, dataset: DataSet) -> list[VersionSummary]:
+def version_summaries(db: Connection, dataset: DataSet) -> list[DatasetVersionSummary]:
     return [
-        VersionSummary(
+        DatasetVersionSummary(
             version.dataset_version_id,
             _Cases(dataset, version, with_loose=False).count(db),
             is_whole(db, version),

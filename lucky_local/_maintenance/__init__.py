@@ -1,1 +1,1 @@
-"""Looking after the file: ending rows that a crash left running."""
+"""Maintenance of the file: backup, delete, prune, and clean-up after a crash."""

@@ -1,7 +1,7 @@
 """Closing what a crash left running."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from lucky_local._core.operation import Write, perform, store_method
 from lucky_local._evolution import runs
@@ -46,12 +46,16 @@ _RUNS = f"""SELECT run_id FROM "EvolutionRun" AS it
 _STILL_RUNS = """SELECT 1 FROM "WorkflowInvocation" WHERE run_id = ? AND status = 'running'"""
 
 
+def cutoff_for(older_than: timedelta) -> datetime:
+    if not isinstance(older_than, timedelta) or not 0 <= older_than.days < 365_000:
+        raise InvalidInput("older_than must be a timedelta of up to 1,000 years.", "older_than")
+    return now() - older_than
+
+
 @store_method("cleanup_stale_records")
 def cleanup_stale_records(older_than: timedelta = timedelta(minutes=10)) -> Write[CleanupReport]:
     """Fail running invocations and nodes, and interrupt runs, that have long shown no activity."""
-    if not isinstance(older_than, timedelta) or not 0 <= older_than.days < 365_000:
-        raise InvalidInput("older_than must be a timedelta of up to 1,000 years.", "older_than")
-    cutoff = stamp(now() - older_than)
+    cutoff = stamp(cutoff_for(older_than))
     db = yield
 
     def stale(sql: str) -> list[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -147,6 +148,59 @@ class AsyncAuditsMethods(AsyncNamespace):
         )
 
 
+class AsyncConflictsMethods(AsyncNamespace):
+    """The methods under `store.conflicts`."""
+
+    async def keep_local(self, id: str, *, table: str | None = None) -> None:
+        """Stop trying to send a refused row, and the rows that depend on it."""
+        from lucky_local._team.conflicts import keep_local
+
+        return await run_awaited(self._database, lambda db: keep_local(db, id, table=table))
+
+    async def keep_mine(
+        self, id: str, *, table: str | None = None, progress: Progress | None = None
+    ) -> lucky_local.SyncReport:
+        """Sync, and replace the server's copy of a refused row with this file's. It must be yours."""
+        from lucky_local._team.conflicts import keep_mine
+
+        return await run_awaited(
+            self._database,
+            lambda db: keep_mine(db, id, table=table, progress=progress),
+            in_transaction=SyncError,
+        )
+
+    async def keep_theirs(self, id: str, *, table: str | None = None) -> None:
+        """Replace this file's copy of a refused row with the server's. It must be yours.
+
+        The next sync sends the rows that waited for it.
+        """
+        from lucky_local._team.conflicts import keep_theirs
+
+        return await run_awaited(
+            self._database, lambda db: keep_theirs(db, id, table=table), in_transaction=SyncError
+        )
+
+    async def list(
+        self, *, kept_local: bool = False, limit: int | None = None, offset: int = 0
+    ) -> builtins.list[lucky_local.SetAside]:
+        """The rows that the server refused, or with `kept_local` those resolved by `keep_local`."""
+        from lucky_local._team.conflicts import list_conflicts
+
+        return await self._database.read(
+            lambda db: list_conflicts(db, kept_local=kept_local, limit=limit, offset=offset)
+        )
+
+    async def retry(self, id: str | None = None, *, table: str | None = None) -> int:
+        """Make a refused row pending again, or all of them, and return how many there were.
+
+        The next sync sends them. For one row, it also undoes `keep_local`. Give `table` if two tables
+        have this ID.
+        """
+        from lucky_local._team.conflicts import retry
+
+        return await run_awaited(self._database, lambda db: retry(db, id, table=table))
+
+
 class AsyncDatasetsMethods(AsyncNamespace):
     """The methods under `store.datasets`."""
 
@@ -246,6 +300,32 @@ class AsyncDatasetsMethods(AsyncNamespace):
                     snapshot_metadata=snapshot_metadata,
                     created_at=created_at,
                 )
+            )
+        )
+
+    async def describe(
+        self,
+        name: str,
+        *,
+        dataset_version_id: str | None = None,
+        pending_for: str | None = None,
+        limit: int | None = 10,
+        offset: int = 0,
+    ) -> lucky_local.DatasetDetails:
+        """A dataset's versions, and the size and first cases of one of them, by default the latest.
+
+        With `pending_for`, only the cases that this workflow version has not completed count.
+        """
+        from lucky_local._datasets.overview import describe
+
+        return await self._database.read(
+            lambda db: describe(
+                db,
+                name,
+                dataset_version_id=dataset_version_id,
+                pending_for=pending_for,
+                limit=limit,
+                offset=offset,
             )
         )
 
@@ -350,6 +430,14 @@ class AsyncDatasetsMethods(AsyncNamespace):
                 db, name, dataset_version_id=dataset_version_id, limit=limit, offset=offset
             )
         )
+
+    async def summaries(
+        self, *, limit: int | None = None, offset: int = 0
+    ) -> builtins.list[lucky_local.DatasetSummary]:
+        """Each dataset, with its number of versions and the size of the latest."""
+        from lucky_local._datasets.overview import summaries
+
+        return await self._database.read(lambda db: summaries(db, limit=limit, offset=offset))
 
 
 class AsyncEvalsMethods(AsyncNamespace):
@@ -721,6 +809,19 @@ class AsyncFilesMethods(AsyncNamespace):
             ),
         )
 
+    async def import_audits(
+        self, path: FilePath, *, progress: Progress | None = None
+    ) -> lucky_local.AuditImport:
+        """Copy `task_audits` from another program's SQLite database, in the v20 or v21 layout.
+
+        The source is only read. A bad row imports nothing, and importing again adds nothing.
+        """
+        from lucky_local._audits.importing import import_audits
+
+        return await run_on_thread(
+            self._database, lambda steps: import_audits(steps, path, progress=progress)
+        )
+
     async def import_jsonl(
         self, path: FilePath, *, progress: Progress | None = None
     ) -> lucky_local.ImportReport:
@@ -729,6 +830,27 @@ class AsyncFilesMethods(AsyncNamespace):
 
         return await run_on_thread(
             self._database, lambda steps: import_jsonl(steps, path, progress=progress)
+        )
+
+    async def import_traces(
+        self,
+        paths: FilePath | Iterable[FilePath],
+        *,
+        workflow_id: str | None = None,
+        wf_version_id: str | None = None,
+    ) -> lucky_local.TraceImport:
+        """Record each trace in one or more OTLP JSON files as an invocation: all of them, or none.
+
+        The workflow and version default to the service's name and version. Importing the same files
+        again adds nothing.
+        """
+        from lucky_local._traces.import_files import import_traces
+
+        return await run_on_thread(
+            self._database,
+            lambda steps: import_traces(
+                steps, paths, workflow_id=workflow_id, wf_version_id=wf_version_id
+            ),
         )
 
     async def import_workflow(
@@ -1007,6 +1129,49 @@ class AsyncNodesMethods(AsyncNamespace):
         )
 
 
+class AsyncPrivacyMethods(AsyncNamespace):
+    """The methods under `store.privacy`."""
+
+    async def keep_local(self, workflow_id: str) -> lucky_local.PrivacyRules:
+        """Never send this workflow or any row that belongs to it. It need not exist yet.
+
+        Rows that were already sent stay on the server.
+        """
+        from lucky_local._team.privacy import keep_local
+
+        return await self._database.write(job_for(keep_local(workflow_id)))
+
+    async def redact(self, pattern: str) -> lucky_local.PrivacyRules:
+        """Send [REDACTED] in place of text that matches a regular expression. The file keeps it."""
+        from lucky_local._team.privacy import redact
+
+        return await self._database.write(job_for(redact(pattern)))
+
+    async def rules(self) -> lucky_local.PrivacyRules:
+        """The rules in force. They are kept in the file, so every process that syncs it obeys them."""
+        from lucky_local._team.privacy import load_rules
+
+        return await self._database.read(lambda db: load_rules(db))
+
+    async def set_builtin(self, enabled: bool) -> lucky_local.PrivacyRules:
+        """Turn the redaction of well-known API key formats on or off. It starts on."""
+        from lucky_local._team.privacy import set_builtin
+
+        return await self._database.write(job_for(set_builtin(enabled)))
+
+    async def share(self, workflow_id: str) -> lucky_local.PrivacyRules:
+        """Undo `keep_local`. The next sync sends the workflow's rows."""
+        from lucky_local._team.privacy import share
+
+        return await self._database.write(job_for(share(workflow_id)))
+
+    async def unredact(self, pattern: str) -> lucky_local.PrivacyRules:
+        """Remove a pattern. Rows that were already sent stay as they are."""
+        from lucky_local._team.privacy import unredact
+
+        return await self._database.write(job_for(unredact(pattern)))
+
+
 class AsyncThreadsMethods(AsyncNamespace):
     """The methods under `store.threads`."""
 
@@ -1068,6 +1233,7 @@ class AsyncStoreMethods(AsyncNamespace):
 
     # Placeholders, by which help() and mock.create_autospec() find the namespaces.
     audits: AsyncAuditsMethods = object.__new__(AsyncAuditsMethods)
+    conflicts: AsyncConflictsMethods = object.__new__(AsyncConflictsMethods)
     datasets: AsyncDatasetsMethods = object.__new__(AsyncDatasetsMethods)
     evals: AsyncEvalsMethods = object.__new__(AsyncEvalsMethods)
     evaluators: AsyncEvaluatorsMethods = object.__new__(AsyncEvaluatorsMethods)
@@ -1076,11 +1242,13 @@ class AsyncStoreMethods(AsyncNamespace):
     files: AsyncFilesMethods = object.__new__(AsyncFilesMethods)
     messages: AsyncMessagesMethods = object.__new__(AsyncMessagesMethods)
     nodes: AsyncNodesMethods = object.__new__(AsyncNodesMethods)
+    privacy: AsyncPrivacyMethods = object.__new__(AsyncPrivacyMethods)
     threads: AsyncThreadsMethods = object.__new__(AsyncThreadsMethods)
 
     def __init__(self, database: AsyncDatabase) -> None:
         super().__init__(database)
         self.audits = AsyncAuditsMethods(database)
+        self.conflicts = AsyncConflictsMethods(database)
         self.datasets = AsyncDatasetsMethods(database)
         self.evals = AsyncEvalsMethods(database)
         self.evaluators = AsyncEvaluatorsMethods(database)
@@ -1089,7 +1257,17 @@ class AsyncStoreMethods(AsyncNamespace):
         self.files = AsyncFilesMethods(database)
         self.messages = AsyncMessagesMethods(database)
         self.nodes = AsyncNodesMethods(database)
+        self.privacy = AsyncPrivacyMethods(database)
         self.threads = AsyncThreadsMethods(database)
+
+    async def backup(self, path: FilePath, *, replace: bool = False) -> Path:
+        """Write a consistent copy of the store to a new file, or into a folder, and return its path.
+
+        Others may go on writing meanwhile. An existing file is a `Conflict`, unless `replace` is set.
+        """
+        from lucky_local._maintenance.backup import backup
+
+        return await run_awaited(self._database, lambda db: backup(db, path, replace=replace))
 
     async def cleanup_stale_records(
         self, older_than: timedelta = timedelta(minutes=10)
@@ -1224,6 +1402,24 @@ class AsyncStoreMethods(AsyncNamespace):
             )
         )
 
+    async def delete(
+        self,
+        id: str,
+        *,
+        kind: Literal["run", "workflow", "version", "invocation"] | None = None,
+        dry_run: bool = False,
+    ) -> lucky_local.DeleteReport:
+        """Delete a run, workflow, version or invocation, with every row that belongs to it.
+
+        It is a `Conflict` if any of those rows was synced, or if another row needs one. Give `kind` if
+        two things have this ID. With `dry_run`, the rows are only counted. It needs no network.
+        """
+        from lucky_local._maintenance.removal import delete
+
+        return await run_awaited(
+            self._database, lambda db: delete(db, id, kind=kind, dry_run=dry_run)
+        )
+
     async def diff(self, a: str, b: str) -> lucky_local.VersionDiff:
         """What version `b` changes against `a`, node by node: B's in order, then the removed."""
         from lucky_local._evolution.version_diff import diff
@@ -1347,33 +1543,62 @@ class AsyncStoreMethods(AsyncNamespace):
             lambda db: _workflows.load_workflow_version(db, wf_version_id)
         )
 
+    async def prune(
+        self, older_than: timedelta, *, progress: Progress | None = None
+    ) -> lucky_local.PruneReport:
+        """Free the space of the nodes and messages of invocations that ended this long ago.
+
+        Only rows that the server confirms it has unaltered are removed. A `pull` of their run or
+        workflow brings them back.
+        """
+        from lucky_local._maintenance.removal import prune
+
+        return await run_awaited(
+            self._database,
+            lambda db: prune(db, older_than, progress=progress),
+            in_transaction=SyncError,
+        )
+
     async def pull(
         self,
         *,
-        run_id: str | None = None,
-        workflow_id: str | None = None,
-        thread_id: str | None = None,
+        run_id: str | list[str] | None = None,
+        workflow_id: str | list[str] | None = None,
+        thread_id: str | list[str] | None = None,
+        progress: Progress | None = None,
     ) -> lucky_local.PullReport:
-        """Fetch the server's rows: all of them, or those of a run, a workflow or a thread."""
+        """Fetch the server's rows: all of them, or those of the given runs, workflows and threads."""
         from lucky_local._team.syncing import pull
 
         return await run_awaited(
             self._database,
-            lambda db: pull(db, run_id=run_id, workflow_id=workflow_id, thread_id=thread_id),
+            lambda db: pull(
+                db, run_id=run_id, workflow_id=workflow_id, thread_id=thread_id, progress=progress
+            ),
             in_transaction=SyncError,
         )
 
-    async def sync(self, *, pull: bool = False, resend: bool = False) -> lucky_local.SyncReport:
+    async def sync(
+        self, *, pull: bool = False, resend: bool = False, progress: Progress | None = None
+    ) -> lucky_local.SyncReport:
         """Push the pending rows to the server.
 
         With `pull`, also fetch teammates' rows. With `resend`, send every row again, as a new or
-        emptied project needs.
+        emptied project needs. `progress(stage, done, total)` is called as it goes.
         """
         from lucky_local._team.syncing import sync
 
         return await run_awaited(
-            self._database, lambda db: sync(db, pull=pull, resend=resend), in_transaction=SyncError
+            self._database,
+            lambda db: sync(db, pull=pull, resend=resend, progress=progress),
+            in_transaction=SyncError,
         )
+
+    async def sync_preview(self) -> lucky_local.SyncPreview:
+        """A dry run of `sync`: what it would send, keep local and redact. It needs no network."""
+        from lucky_local._team.syncing import sync_preview
+
+        return await self._database.read(lambda db: sync_preview(db))
 
     async def sync_status(self) -> lucky_local.SyncStatus:
         """Count the rows that are pending, set aside or kept local. It needs no network."""
@@ -1439,12 +1664,16 @@ class AsyncStoreMethods(AsyncNamespace):
             job_for(_workflows.update_workflow_memory(wf_version_id, dsl=dsl, memory=memory))
         )
 
-    async def verify(self, *, repair: bool = False) -> lucky_local.VerifyReport:
+    async def verify(
+        self, *, repair: bool = False, progress: Progress | None = None
+    ) -> lucky_local.VerifyReport:
         """Compare the file's rows with the server's. With `repair`, send again what it lacks."""
         from lucky_local._team.syncing import verify
 
         return await run_awaited(
-            self._database, lambda db: verify(db, repair=repair), in_transaction=SyncError
+            self._database,
+            lambda db: verify(db, repair=repair, progress=progress),
+            in_transaction=SyncError,
         )
 
     async def workflow_version_exists(self, wf_version_id: str) -> bool:

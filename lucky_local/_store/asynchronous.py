@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Generator
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from lucky_local._recording import blocks
@@ -40,6 +41,11 @@ class AsyncStore(AsyncStoreMethods):
         `create_workflow_invocation`. An invocation that has finished raises `AlreadyFinished`.
         """
         return blocks.async_invocation(self._database, wf_invocation_id, version, columns)
+
+    @property
+    def path(self) -> Path | None:
+        """The store's file, or None for a store in memory."""
+        return self._database.blocking.path
 
     def transaction(self) -> AbstractAsyncContextManager[None]:
         """Make this task's calls inside the block one commit."""

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from lucky_local._recording import blocks
@@ -39,6 +40,11 @@ class Store(StoreMethods):
         `create_workflow_invocation`. An invocation that has finished raises `AlreadyFinished`.
         """
         return blocks.invocation(self._database, wf_invocation_id, version, columns)
+
+    @property
+    def path(self) -> Path | None:
+        """The store's file, or None for a store in memory."""
+        return self._database.path
 
     def transaction(self) -> AbstractContextManager[None]:
         """Make this thread's calls inside the block one commit."""

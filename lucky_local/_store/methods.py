@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -147,6 +148,59 @@ class AuditsMethods(Namespace):
         )
 
 
+class ConflictsMethods(Namespace):
+    """The methods under `store.conflicts`."""
+
+    def keep_local(self, id: str, *, table: str | None = None) -> None:
+        """Stop trying to send a refused row, and the rows that depend on it."""
+        from lucky_local._team.conflicts import keep_local
+
+        return run_blocking(self._database, lambda db: keep_local(db, id, table=table))
+
+    def keep_mine(
+        self, id: str, *, table: str | None = None, progress: Progress | None = None
+    ) -> lucky_local.SyncReport:
+        """Sync, and replace the server's copy of a refused row with this file's. It must be yours."""
+        from lucky_local._team.conflicts import keep_mine
+
+        return run_blocking(
+            self._database,
+            lambda db: keep_mine(db, id, table=table, progress=progress),
+            in_transaction=SyncError,
+        )
+
+    def keep_theirs(self, id: str, *, table: str | None = None) -> None:
+        """Replace this file's copy of a refused row with the server's. It must be yours.
+
+        The next sync sends the rows that waited for it.
+        """
+        from lucky_local._team.conflicts import keep_theirs
+
+        return run_blocking(
+            self._database, lambda db: keep_theirs(db, id, table=table), in_transaction=SyncError
+        )
+
+    def list(
+        self, *, kept_local: bool = False, limit: int | None = None, offset: int = 0
+    ) -> builtins.list[lucky_local.SetAside]:
+        """The rows that the server refused, or with `kept_local` those resolved by `keep_local`."""
+        from lucky_local._team.conflicts import list_conflicts
+
+        return self._database.read(
+            lambda db: list_conflicts(db, kept_local=kept_local, limit=limit, offset=offset)
+        )
+
+    def retry(self, id: str | None = None, *, table: str | None = None) -> int:
+        """Make a refused row pending again, or all of them, and return how many there were.
+
+        The next sync sends them. For one row, it also undoes `keep_local`. Give `table` if two tables
+        have this ID.
+        """
+        from lucky_local._team.conflicts import retry
+
+        return run_blocking(self._database, lambda db: retry(db, id, table=table))
+
+
 class DatasetsMethods(Namespace):
     """The methods under `store.datasets`."""
 
@@ -244,6 +298,32 @@ class DatasetsMethods(Namespace):
                     snapshot_metadata=snapshot_metadata,
                     created_at=created_at,
                 )
+            )
+        )
+
+    def describe(
+        self,
+        name: str,
+        *,
+        dataset_version_id: str | None = None,
+        pending_for: str | None = None,
+        limit: int | None = 10,
+        offset: int = 0,
+    ) -> lucky_local.DatasetDetails:
+        """A dataset's versions, and the size and first cases of one of them, by default the latest.
+
+        With `pending_for`, only the cases that this workflow version has not completed count.
+        """
+        from lucky_local._datasets.overview import describe
+
+        return self._database.read(
+            lambda db: describe(
+                db,
+                name,
+                dataset_version_id=dataset_version_id,
+                pending_for=pending_for,
+                limit=limit,
+                offset=offset,
             )
         )
 
@@ -345,6 +425,14 @@ class DatasetsMethods(Namespace):
                 db, name, dataset_version_id=dataset_version_id, limit=limit, offset=offset
             )
         )
+
+    def summaries(
+        self, *, limit: int | None = None, offset: int = 0
+    ) -> builtins.list[lucky_local.DatasetSummary]:
+        """Each dataset, with its number of versions and the size of the latest."""
+        from lucky_local._datasets.overview import summaries
+
+        return self._database.read(lambda db: summaries(db, limit=limit, offset=offset))
 
 
 class EvalsMethods(Namespace):
@@ -708,6 +796,17 @@ class FilesMethods(Namespace):
             Steps(self._database), path, run_id=run_id, workflow_id=workflow_id, progress=progress
         )
 
+    def import_audits(
+        self, path: FilePath, *, progress: Progress | None = None
+    ) -> lucky_local.AuditImport:
+        """Copy `task_audits` from another program's SQLite database, in the v20 or v21 layout.
+
+        The source is only read. A bad row imports nothing, and importing again adds nothing.
+        """
+        from lucky_local._audits.importing import import_audits
+
+        return import_audits(Steps(self._database), path, progress=progress)
+
     def import_jsonl(
         self, path: FilePath, *, progress: Progress | None = None
     ) -> lucky_local.ImportReport:
@@ -715,6 +814,24 @@ class FilesMethods(Namespace):
         from lucky_local._transfer.importing import import_jsonl
 
         return import_jsonl(Steps(self._database), path, progress=progress)
+
+    def import_traces(
+        self,
+        paths: FilePath | Iterable[FilePath],
+        *,
+        workflow_id: str | None = None,
+        wf_version_id: str | None = None,
+    ) -> lucky_local.TraceImport:
+        """Record each trace in one or more OTLP JSON files as an invocation: all of them, or none.
+
+        The workflow and version default to the service's name and version. Importing the same files
+        again adds nothing.
+        """
+        from lucky_local._traces.import_files import import_traces
+
+        return import_traces(
+            Steps(self._database), paths, workflow_id=workflow_id, wf_version_id=wf_version_id
+        )
 
     def import_workflow(
         self,
@@ -985,6 +1102,49 @@ class NodesMethods(Namespace):
         return self._database.write(job_for(_nodes.update_node_memory(node_version_id, memory)))
 
 
+class PrivacyMethods(Namespace):
+    """The methods under `store.privacy`."""
+
+    def keep_local(self, workflow_id: str) -> lucky_local.PrivacyRules:
+        """Never send this workflow or any row that belongs to it. It need not exist yet.
+
+        Rows that were already sent stay on the server.
+        """
+        from lucky_local._team.privacy import keep_local
+
+        return self._database.write(job_for(keep_local(workflow_id)))
+
+    def redact(self, pattern: str) -> lucky_local.PrivacyRules:
+        """Send [REDACTED] in place of text that matches a regular expression. The file keeps it."""
+        from lucky_local._team.privacy import redact
+
+        return self._database.write(job_for(redact(pattern)))
+
+    def rules(self) -> lucky_local.PrivacyRules:
+        """The rules in force. They are kept in the file, so every process that syncs it obeys them."""
+        from lucky_local._team.privacy import load_rules
+
+        return self._database.read(lambda db: load_rules(db))
+
+    def set_builtin(self, enabled: bool) -> lucky_local.PrivacyRules:
+        """Turn the redaction of well-known API key formats on or off. It starts on."""
+        from lucky_local._team.privacy import set_builtin
+
+        return self._database.write(job_for(set_builtin(enabled)))
+
+    def share(self, workflow_id: str) -> lucky_local.PrivacyRules:
+        """Undo `keep_local`. The next sync sends the workflow's rows."""
+        from lucky_local._team.privacy import share
+
+        return self._database.write(job_for(share(workflow_id)))
+
+    def unredact(self, pattern: str) -> lucky_local.PrivacyRules:
+        """Remove a pattern. Rows that were already sent stay as they are."""
+        from lucky_local._team.privacy import unredact
+
+        return self._database.write(job_for(unredact(pattern)))
+
+
 class ThreadsMethods(Namespace):
     """The methods under `store.threads`."""
 
@@ -1046,6 +1206,7 @@ class StoreMethods(Namespace):
 
     # Placeholders, by which help() and mock.create_autospec() find the namespaces.
     audits: AuditsMethods = object.__new__(AuditsMethods)
+    conflicts: ConflictsMethods = object.__new__(ConflictsMethods)
     datasets: DatasetsMethods = object.__new__(DatasetsMethods)
     evals: EvalsMethods = object.__new__(EvalsMethods)
     evaluators: EvaluatorsMethods = object.__new__(EvaluatorsMethods)
@@ -1054,11 +1215,13 @@ class StoreMethods(Namespace):
     files: FilesMethods = object.__new__(FilesMethods)
     messages: MessagesMethods = object.__new__(MessagesMethods)
     nodes: NodesMethods = object.__new__(NodesMethods)
+    privacy: PrivacyMethods = object.__new__(PrivacyMethods)
     threads: ThreadsMethods = object.__new__(ThreadsMethods)
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self.audits = AuditsMethods(database)
+        self.conflicts = ConflictsMethods(database)
         self.datasets = DatasetsMethods(database)
         self.evals = EvalsMethods(database)
         self.evaluators = EvaluatorsMethods(database)
@@ -1067,7 +1230,17 @@ class StoreMethods(Namespace):
         self.files = FilesMethods(database)
         self.messages = MessagesMethods(database)
         self.nodes = NodesMethods(database)
+        self.privacy = PrivacyMethods(database)
         self.threads = ThreadsMethods(database)
+
+    def backup(self, path: FilePath, *, replace: bool = False) -> Path:
+        """Write a consistent copy of the store to a new file, or into a folder, and return its path.
+
+        Others may go on writing meanwhile. An existing file is a `Conflict`, unless `replace` is set.
+        """
+        from lucky_local._maintenance.backup import backup
+
+        return run_blocking(self._database, lambda db: backup(db, path, replace=replace))
 
     def cleanup_stale_records(
         self, older_than: timedelta = timedelta(minutes=10)
@@ -1202,6 +1375,22 @@ class StoreMethods(Namespace):
             )
         )
 
+    def delete(
+        self,
+        id: str,
+        *,
+        kind: Literal["run", "workflow", "version", "invocation"] | None = None,
+        dry_run: bool = False,
+    ) -> lucky_local.DeleteReport:
+        """Delete a run, workflow, version or invocation, with every row that belongs to it.
+
+        It is a `Conflict` if any of those rows was synced, or if another row needs one. Give `kind` if
+        two things have this ID. With `dry_run`, the rows are only counted. It needs no network.
+        """
+        from lucky_local._maintenance.removal import delete
+
+        return run_blocking(self._database, lambda db: delete(db, id, kind=kind, dry_run=dry_run))
+
     def diff(self, a: str, b: str) -> lucky_local.VersionDiff:
         """What version `b` changes against `a`, node by node: B's in order, then the removed."""
         from lucky_local._evolution.version_diff import diff
@@ -1321,33 +1510,62 @@ class StoreMethods(Namespace):
         """Return the version with this ID, or raise `NotFound`."""
         return self._database.read(lambda db: _workflows.load_workflow_version(db, wf_version_id))
 
+    def prune(
+        self, older_than: timedelta, *, progress: Progress | None = None
+    ) -> lucky_local.PruneReport:
+        """Free the space of the nodes and messages of invocations that ended this long ago.
+
+        Only rows that the server confirms it has unaltered are removed. A `pull` of their run or
+        workflow brings them back.
+        """
+        from lucky_local._maintenance.removal import prune
+
+        return run_blocking(
+            self._database,
+            lambda db: prune(db, older_than, progress=progress),
+            in_transaction=SyncError,
+        )
+
     def pull(
         self,
         *,
-        run_id: str | None = None,
-        workflow_id: str | None = None,
-        thread_id: str | None = None,
+        run_id: str | list[str] | None = None,
+        workflow_id: str | list[str] | None = None,
+        thread_id: str | list[str] | None = None,
+        progress: Progress | None = None,
     ) -> lucky_local.PullReport:
-        """Fetch the server's rows: all of them, or those of a run, a workflow or a thread."""
+        """Fetch the server's rows: all of them, or those of the given runs, workflows and threads."""
         from lucky_local._team.syncing import pull
 
         return run_blocking(
             self._database,
-            lambda db: pull(db, run_id=run_id, workflow_id=workflow_id, thread_id=thread_id),
+            lambda db: pull(
+                db, run_id=run_id, workflow_id=workflow_id, thread_id=thread_id, progress=progress
+            ),
             in_transaction=SyncError,
         )
 
-    def sync(self, *, pull: bool = False, resend: bool = False) -> lucky_local.SyncReport:
+    def sync(
+        self, *, pull: bool = False, resend: bool = False, progress: Progress | None = None
+    ) -> lucky_local.SyncReport:
         """Push the pending rows to the server.
 
         With `pull`, also fetch teammates' rows. With `resend`, send every row again, as a new or
-        emptied project needs.
+        emptied project needs. `progress(stage, done, total)` is called as it goes.
         """
         from lucky_local._team.syncing import sync
 
         return run_blocking(
-            self._database, lambda db: sync(db, pull=pull, resend=resend), in_transaction=SyncError
+            self._database,
+            lambda db: sync(db, pull=pull, resend=resend, progress=progress),
+            in_transaction=SyncError,
         )
+
+    def sync_preview(self) -> lucky_local.SyncPreview:
+        """A dry run of `sync`: what it would send, keep local and redact. It needs no network."""
+        from lucky_local._team.syncing import sync_preview
+
+        return self._database.read(lambda db: sync_preview(db))
 
     def sync_status(self) -> lucky_local.SyncStatus:
         """Count the rows that are pending, set aside or kept local. It needs no network."""
@@ -1413,12 +1631,16 @@ class StoreMethods(Namespace):
             job_for(_workflows.update_workflow_memory(wf_version_id, dsl=dsl, memory=memory))
         )
 
-    def verify(self, *, repair: bool = False) -> lucky_local.VerifyReport:
+    def verify(
+        self, *, repair: bool = False, progress: Progress | None = None
+    ) -> lucky_local.VerifyReport:
         """Compare the file's rows with the server's. With `repair`, send again what it lacks."""
         from lucky_local._team.syncing import verify
 
         return run_blocking(
-            self._database, lambda db: verify(db, repair=repair), in_transaction=SyncError
+            self._database,
+            lambda db: verify(db, repair=repair, progress=progress),
+            in_transaction=SyncError,
         )
 
     def workflow_version_exists(self, wf_version_id: str) -> bool:

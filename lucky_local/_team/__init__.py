@@ -1,1 +1,1 @@
-"""The store's methods that exchange rows with the team's server."""
+"""Working with the team's server: sync, conflicts, and the rules for what leaves the laptop."""

@@ -2,9 +2,9 @@
 
 import sys
 
+from lucky_local import PersistenceError
 from lucky_local.cli import output
 from lucky_local.cli.app import app
-from lucky_schema.errors import PersistenceError
 
 
 def main() -> None:

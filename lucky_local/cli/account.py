@@ -1,21 +1,13 @@
 """`lucky login` and `lucky logout`."""
 
-import asyncio
 import sys
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
+from lucky_local import InvalidInput
 from lucky_local.cli import output
 from lucky_local.cli.options import Db
-from lucky_schema.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from lucky_sync.remote.auth import Account
-    from lucky_sync.settings import Settings
-
-T = TypeVar("T")
 
 app = typer.Typer()
 
@@ -29,15 +21,15 @@ def login(
     db: Db = None,
 ) -> None:
     """Sign in to the team's project. The password is LUCKY_PASSWORD, or asked for."""
-    from lucky_sync import settings
+    from lucky_local._internal import server
 
-    found = settings.load()
-    url = found.url()
-    found.public_key()  # before the user has typed anything
-    address = (email or found.email or _ask("Email")).strip()
-    password = found.password.get_secret_value() if found.password else None
+    settings = server.load_settings()
+    url = settings.url()
+    settings.public_key()  # before the user has typed anything
+    address = (email or settings.email or _ask("Email")).strip()
+    password = settings.password.get_secret_value() if settings.password else None
     password = password or _ask("Password", hidden=True, twice=sign_up)
-    if _as_account(found, lambda account: account.sign_in(address, password, sign_up=sign_up)):
+    if server.with_account(lambda account: account.sign_in(address, password, sign_up=sign_up)):
         output.say(f"Signed in to {url} as {address}.")
     else:
         output.say(f"Confirm the address by the email sent to {address}, and run `lucky login`.")
@@ -48,12 +40,12 @@ def login(
 @app.command()
 def logout(db: Db = None) -> None:
     """Forget the saved login. Works offline."""
-    from lucky_sync import settings
+    from lucky_local._internal import server
 
-    found = settings.load()
-    ended = _as_account(found, lambda account: account.sign_out())
+    settings = server.load_settings()
+    ended = server.with_account(lambda account: account.sign_out())
     output.say(f"Signed out {ended.email}." if ended else "Nobody was signed in.")
-    if found.email and found.password:
+    if settings.email and settings.password:
         output.note("LUCKY_EMAIL and LUCKY_PASSWORD are set, and will sign you in again.")
 
 
@@ -64,14 +56,3 @@ def _ask(label: str, hidden: bool = False, twice: bool = False) -> str:
         return line
     name = f"LUCKY_{label.upper()}"
     raise InvalidInput(f"There is no terminal to ask for the {label.lower()}. Set {name}.", name)
-
-
-def _as_account(settings: "Settings", work: Callable[["Account"], Awaitable[T]]) -> T:
-    from lucky_sync.remote.auth import Account
-    from lucky_sync.remote.transport import Transport
-
-    async def connected() -> T:
-        async with Transport(settings.url()) as transport:
-            return await work(Account(transport, settings))
-
-    return asyncio.run(connected())

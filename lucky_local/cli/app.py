@@ -1,4 +1,4 @@
-"""The list of commands. Each module has an `app`, and imports slow things inside its commands."""
+"""The list of commands. To add one, write a module that has an `app`, and name it below."""
 
 from importlib import import_module
 from typing import Annotated
@@ -11,8 +11,12 @@ from lucky_local.cli import output
 _MODULES = (
     "demo",
     "ui",
-    "browse",
+    "workflows",
+    "invocations",
+    "show",
+    "cost",
     "runs",
+    "diff",
     "compare",
     "datasets",
     "audits",
@@ -28,7 +32,9 @@ _MODULES = (
     "account",
     "remote",
     "doctor",
-    "care",
+    "backup",
+    "delete",
+    "prune",
 )
 
 app = typer.Typer(

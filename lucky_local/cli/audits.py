@@ -1,19 +1,17 @@
 """`lucky audits`."""
 
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from lucky_local._audits.lag import Lag
-from lucky_local._audits.trail import whole_task_id
+from lucky_local import Lag, TaskAudit
+from lucky_local._internal import whole_task_id
 from lucky_local.cli import listing, output
-from lucky_local.cli.listing import MOST, PAGE, Offset, Since, Until
-from lucky_local.cli.options import Db, Json, open_store, shared_options
-from lucky_local.cli.words import preview
-from lucky_schema.tables import TaskAudit
+from lucky_local.cli.cells import preview
+from lucky_local.cli.listing import MAX_LIMIT, PAGE_SIZE, Offset, Since, Until
+from lucky_local.cli.options import Db, Json, open_for_import, open_store, shared_options
 
 app = typer.Typer()
 group = typer.Typer(
@@ -37,27 +35,29 @@ def list_audits(
     until: Until = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=1, max=MOST, metavar="N", help=f"Default: all of a task's, else {PAGE}."),
+        typer.Option(
+            min=1, max=MAX_LIMIT, metavar="N", help=f"Default: all of a task's, else {PAGE_SIZE}."
+        ),
     ] = None,
     offset: Offset = 0,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Show a task's trail, oldest first, or the newest audits of all tasks."""
-    listing.check_window(since, until)
+    listing.check_time_range(since, until)
     with open_store(db) as store:
         if task_id is not None:
-            task_id = store._database.read(partial(whole_task_id, prefix=task_id))
+            task_id = whole_task_id(store, task_id)
         matching = partial(
             store.audits.list, task_id, event_type=event_type, level=level, since=since, until=until
         )
-        found, more = listing.page(matching, limit or (MOST if task_id else PAGE), offset)
+        found, more = listing.page(matching, limit or (MAX_LIMIT if task_id else PAGE_SIZE), offset)
     if as_json:
         output.as_json(found)
     else:
         headers = ("TIME", "TASK", "LEVEL", "EVENT", "LAG (ms)", "DETAILS")
         listing.table(headers, map(_line, found), "No audits match.")
-    listing.tell_of_more(more)
+    listing.note_next_page(more)
 
 
 def _line(audit: TaskAudit) -> tuple[object, ...]:
@@ -76,7 +76,7 @@ def _line(audit: TaskAudit) -> tuple[object, ...]:
 @group.command()
 def lag(since: Since = None, until: Until = None, db: Db = None, as_json: Json = False) -> None:
     """Show how long decisions took, from the event's time to the writing of the decision."""
-    listing.check_window(since, until)
+    listing.check_time_range(since, until)
     with open_store(db) as store:
         found = store.audits.decision_lag(since=since, until=until)
     if as_json:
@@ -101,13 +101,8 @@ def import_audits(
     as_json: Json = False,
 ) -> None:
     """Copy task_audits from a SQLite database in the v20 or v21 layout. Repeating adds nothing."""
-    from lucky_local._audits.importing import StagedAudits
-
-    with closing(StagedAudits()) as staged:
-        with output.progress_bar() as advance:
-            staged.read(file, advance)
-        with open_store(db, create=True) as store:
-            report = store._database.write(staged.copy_into)
+    with open_for_import(db, file) as store, output.progress_bar() as advance:
+        report = store.files.import_audits(file, progress=advance)
     if as_json:
         output.as_json(report)
         return

@@ -1,22 +1,17 @@
-"""`lucky diff` and `lucky compare`."""
+"""`lucky compare`."""
 
 from typing import Annotated
 
 import typer
 
-from lucky_local._core.formatting import short
-from lucky_local._evaluation.comparison import SIGNIFICANT, Comparison
+from lucky_local import Comparison, NotFound
+from lucky_local._internal import SIGNIFICANT
 from lucky_local.cli import output
-from lucky_local.cli.changes import print_diff
-from lucky_local.cli.listing import whole_id
-from lucky_local.cli.options import UNSETTLED, Db, Json, open_store
-from lucky_local.cli.words import Dollars, preview, took
-from lucky_schema.errors import NotFound
+from lucky_local.cli.cells import Dollars, preview, short, took
+from lucky_local.cli.listing import resolve_id
+from lucky_local.cli.options import EXIT_INCOMPLETE, Db, Json, VersionA, VersionB, open_store
 
 app = typer.Typer()
-
-A = Annotated[str, typer.Argument(metavar="A", help="The baseline version, or a unique prefix.")]
-B = Annotated[str, typer.Argument(metavar="B", help="The new version, or a unique prefix.")]
 
 _NO_CASES = (
     "The versions have no scored dataset case in common. Run both on the same cases, and record "
@@ -25,20 +20,9 @@ _NO_CASES = (
 
 
 @app.command()
-def diff(a: A, b: B, db: Db = None, as_json: Json = False) -> None:
-    """Show what version B changes against A, node by node."""
-    with open_store(db) as store:
-        found = store.diff(*(whole_id(store, "WorkflowVersion", each) for each in (a, b)))
-    if as_json:
-        output.as_json(found)
-    else:
-        print_diff(found)
-
-
-@app.command()
 def compare(
-    a: A,
-    b: B,
+    a: VersionA,
+    b: VersionB,
     fail_if_worse: Annotated[
         bool,
         typer.Option(
@@ -54,7 +38,7 @@ def compare(
 ) -> None:
     """Compare version B with A on the dataset cases that both ran."""
     with open_store(db) as store:
-        found = store.compare(*(whole_id(store, "WorkflowVersion", each) for each in (a, b)))
+        found = store.compare(*(resolve_id(store, "WorkflowVersion", each) for each in (a, b)))
         shown = [*found.flipped[: found.lost][:limit], *found.flipped[found.lost :][::-1][:limit]]
         inputs = [store.datasets.load_record(f.dataset_record_id).workflow_input for f in shown]
     if as_json:
@@ -81,7 +65,7 @@ def compare(
     if fail_if_worse and not found.cases:
         raise NotFound(_NO_CASES)
     if fail_if_worse and found.verdict == "worse":
-        raise typer.Exit(UNSETTLED)
+        raise typer.Exit(EXIT_INCOMPLETE)
 
 
 def _print_sides(found: Comparison) -> None:

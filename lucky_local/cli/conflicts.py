@@ -1,16 +1,11 @@
 """`lucky conflicts`, and the ways to settle one."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from lucky_local.cli import online, output, sync
-from lucky_local.cli.options import Db, Json, hand_down, open_store
-from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_sync.reports import SyncReport
-
-if TYPE_CHECKING:
-    from lucky_sync.operations import Progress
+from lucky_local.cli import output, sync, sync_output
+from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_store
 
 app = typer.Typer()
 group = typer.Typer()
@@ -32,14 +27,10 @@ def list_conflicts(
     as_json: Json = False,
 ) -> None:
     """List the rows that were set aside, or settle one."""
-    if hand_down(context, db=db, as_json=as_json):
+    if defer_to_subcommand(context, db=db, as_json=as_json):
         return
-    from lucky_sync.reconcile import conflicts
-
     with open_store(db) as store:
-        found = store._database.read(
-            conflicts.list_kept_local if kept_local else conflicts.list_set_aside
-        )
+        found = store.conflicts.list(kept_local=kept_local)
     if as_json:
         output.as_json(found)
     elif not found:
@@ -61,37 +52,25 @@ def retry(
     as_json: Json = False,
 ) -> None:
     """Send a row again, now that the cause is gone. It also undoes keep-local."""
-    from lucky_sync.reconcile import conflicts
-
-    online.in_turn(
-        db, lambda c: conflicts.retry(c, conflicts.find(c, row_id, table) if row_id else None)
-    )
+    with open_store(db) as store, sync_output.log_lines():
+        store.conflicts.retry(row_id or None, table=table)
     sync.once(db, as_json=as_json)
 
 
 @group.command("keep-local")
 def keep_local(row_id: RowId, table: TableName = None, db: Db = None) -> None:
     """Stop trying to send a row, and the rows that depend on it."""
-    from lucky_sync.reconcile import conflicts
-
-    online.in_turn(db, lambda c: conflicts.keep_local(c, conflicts.find(c, row_id, table)))
+    with open_store(db) as store, sync_output.log_lines():
+        store.conflicts.keep_local(row_id, table=table)
     output.say(f"{row_id} stays local, with the rows that depend on it.")
 
 
 @group.command("keep-mine")
 def keep_mine(row_id: RowId, table: TableName = None, db: Db = None, as_json: Json = False) -> None:
     """For a row of your own: replace the server's copy with this file's, and sync."""
-    from lucky_sync import operations
-    from lucky_sync.outbound.push import Pusher
-    from lucky_sync.reconcile import conflicts
-
-    async def replace(database: AsyncDatabase, bar: "Progress") -> SyncReport:
-        key = await database.read(lambda connection: conflicts.find(connection, row_id, table))
-        async with operations.linked(database, bar) as link:
-            pusher = Pusher(link, replacing=await conflicts.keep_mine(link, key))
-            return await operations.exchange(link, pusher, False, bar)
-
-    sync.conclude(online.run(db, replace), as_json)
+    with open_store(db) as store, sync_output.progress() as advance:
+        report = store.conflicts.keep_mine(row_id, table=table, progress=advance)
+    sync.print_and_exit(report, as_json)
 
 
 @group.command("keep-theirs")
@@ -99,14 +78,7 @@ def keep_theirs(
     row_id: RowId, table: TableName = None, db: Db = None, as_json: Json = False
 ) -> None:
     """For a row of your own: replace this file's copy with the server's, and sync."""
-    from lucky_sync import operations
-    from lucky_sync.reconcile import conflicts
-
-    async def take(database: AsyncDatabase, bar: "Progress") -> None:
-        key = await database.read(lambda connection: conflicts.find(connection, row_id, table))
-        async with operations.linked(database, bar) as link:
-            await conflicts.keep_theirs(link, key)
-
-    online.run(db, take)
+    with open_store(db) as store, sync_output.log_lines():
+        store.conflicts.keep_theirs(row_id, table=table)
     output.note(f"This file now has the server's copy of {row_id}.")
     sync.once(db, as_json=as_json)

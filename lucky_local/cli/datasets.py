@@ -1,17 +1,15 @@
 """`lucky datasets`."""
 
 from pathlib import Path
-from sqlite3 import Connection
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from lucky_local._datasets import cases as dataset_cases
-from lucky_local._datasets import records as dataset_rows
+from lucky_local import DatasetVersionSummary
 from lucky_local.cli import listing, output
-from lucky_local.cli.listing import MOST, Offset, whole_id
-from lucky_local.cli.options import Db, Json, hand_down, open_for_import, open_store
-from lucky_local.cli.words import preview
+from lucky_local.cli.cells import preview
+from lucky_local.cli.listing import MAX_LIMIT, Offset, resolve_id
+from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_for_import, open_store
 
 app = typer.Typer()
 group = typer.Typer()
@@ -21,7 +19,7 @@ app.add_typer(group, name="datasets")
 @group.callback(invoke_without_command=True)
 def datasets(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
     """List datasets, or show or import one."""
-    if not hand_down(context, db=db, as_json=as_json):
+    if not defer_to_subcommand(context, db=db, as_json=as_json):
         list_(db, as_json)
 
 
@@ -70,9 +68,7 @@ def import_(
 def list_(db: Db = None, as_json: Json = False) -> None:
     """List datasets, with the size of each one's latest version."""
     with open_store(db) as store:
-        found = store._database.read(
-            lambda db: [dataset_cases.summary(db, each) for each in dataset_rows.list_datasets(db)]
-        )
+        found = store.datasets.summaries()
     if as_json:
         output.as_json(found)
     else:
@@ -93,45 +89,38 @@ def show(
         str | None,
         typer.Option(metavar="VERSION", help="Only cases that this workflow version has not run."),
     ] = None,
-    limit: Annotated[int, typer.Option(min=0, max=MOST, metavar="N", help="Cases to show.")] = 10,
+    limit: Annotated[
+        int, typer.Option(min=0, max=MAX_LIMIT, metavar="N", help="Cases to show.")
+    ] = 10,
     offset: Offset = 0,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Show a dataset's versions and cases."""
-
-    def gather(db: Connection) -> dict[str, Any]:
-        dataset = dataset_cases.find(db, name)
-        cases = dataset_cases.cases_of(db, name, version, not_run_by=pending)
-        return {
-            "dataset_id": dataset.dataset_id,
-            "name": dataset.name,
-            "dataset_version_id": cases.dataset_version_id,
-            "cases": cases.count(db),
-            "versions": dataset_cases.version_summaries(db, dataset),
-            "records": cases.page(db, limit, offset),
-        }
-
     with open_store(db) as store:
-        version = whole_id(store, "DatasetVersion", version)
-        pending = whole_id(store, "WorkflowVersion", pending)
-        found = store._database.read(gather)
+        found = store.datasets.describe(
+            name,
+            dataset_version_id=resolve_id(store, "DatasetVersion", version),
+            pending_for=resolve_id(store, "WorkflowVersion", pending),
+            limit=limit,
+            offset=offset,
+        )
     if as_json:
         output.as_json(found)
         return
-    size = ("Pending" if pending else "Cases", found["cases"])
-    output.facts([("Dataset", found["name"]), ("ID", found["dataset_id"]), size])
-    if found["versions"]:
+    size = ("Pending" if pending else "Cases", found.cases)
+    output.facts([("Dataset", found.name), ("ID", found.dataset_id), size])
+    if found.versions:
         output.say()
-        shown = found["dataset_version_id"]
+        shown = found.dataset_version_id
         output.table(
             ("VERSION", "CASES", "CREATED", ""),
             (
                 (it.dataset_version_id, it.cases, it.created_at, _remark(it, shown))
-                for it in found["versions"]
+                for it in found.versions
             ),
         )
-    if records := found["records"]:
+    if records := found.records:
         output.say()
         output.table(
             ("CASE", "INPUT", "EXPECTED"),
@@ -140,9 +129,9 @@ def show(
                 for r in records
             ),
         )
-    if (more := found["cases"] - offset - len(records)) > 0:
+    if (more := found.cases - offset - len(records)) > 0:
         output.note(f"{more:,} more. Use --limit and --offset, or --json for whole values.")
 
 
-def _remark(version: dataset_cases.VersionSummary, shown: str | None) -> str:
+def _remark(version: DatasetVersionSummary, shown: str | None) -> str:
     return "shown" if version.dataset_version_id == shown else "" if version.is_whole else "partial"

@@ -7,22 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
-from lucky_local import Store, SyncError
-from lucky_local._core.formatting import short
-from lucky_local._store.location import default_file, named_file
-from lucky_local.cli import online, output
-from lucky_local.cli.options import UNSETTLED, Json, open_store
-from lucky_local.cli.words import Dollars
-from lucky_sync.reports import SyncReport
+from lucky_local import Store, SyncError, SyncReport
+from lucky_local._internal import default_file, named_file
+from lucky_local.cli import output, sync_output
+from lucky_local.cli.cells import Dollars, short
+from lucky_local.cli.options import EXIT_INCOMPLETE, Json, open_store
 
 app = typer.Typer()
 
-_LONGEST_PAUSE = 60
+_MAX_PAUSE_SECONDS = 60
 
 
 def _pause(seconds: float) -> float:
-    if not 0 <= seconds <= _LONGEST_PAUSE:
-        raise typer.BadParameter(f"It must be 0 to {_LONGEST_PAUSE} seconds.")
+    if not 0 <= seconds <= _MAX_PAUSE_SECONDS:
+        raise typer.BadParameter(f"It must be 0 to {_MAX_PAUSE_SECONDS} seconds.")
     return seconds
 
 
@@ -59,16 +57,16 @@ def demo(
         summary = _summary(store, run_id)
         tell(_outcome(summary))
         report = _sync(store, db) if sync else None
-        path = store._database.path
+        path = store.path
     if as_json:
         output.as_json({"db": str(path or db), **summary, "sync": report})
     else:
         if report:
-            online.tell_of_sync(report)
+            sync_output.print_sync(report)
         if path:
             _suggest(summary, db, has_synced=sync)
     if report and not report.complete:
-        raise typer.Exit(UNSETTLED)
+        raise typer.Exit(EXIT_INCOMPLETE)
 
 
 def _sync(store: Store, db: str) -> SyncReport:

@@ -1,10 +1,8 @@
 """`lucky doctor`."""
 
-import asyncio
-
 import typer
 
-from lucky_local._store.location import locate
+import lucky_local
 from lucky_local.cli import output
 from lucky_local.cli.options import Db, Json
 
@@ -14,9 +12,7 @@ app = typer.Typer()
 @app.command()
 def doctor(db: Db = None, as_json: Json = False) -> None:
     """Check the file, settings and server. Each finding has its fix."""
-    from lucky_sync.maintenance.doctor import examine
-
-    findings = asyncio.run(examine(locate(db)))
+    findings = lucky_local.doctor(db)
     if as_json:
         output.as_json(findings)
     else:

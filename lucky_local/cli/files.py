@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lucky_local.cli import output
-from lucky_local.cli.listing import OfRun, OfWorkflow, whole_id
+from lucky_local.cli.listing import RunFilter, WorkflowFilter, resolve_id
 from lucky_local.cli.options import Db, Json, open_for_import, open_store
 
 app = typer.Typer()
@@ -15,8 +15,8 @@ app = typer.Typer()
 @app.command()
 def export(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Written whole, or not at all.")],
-    run: OfRun = None,
-    workflow: OfWorkflow = None,
+    run: RunFilter = None,
+    workflow: WorkflowFilter = None,
     as_csv: Annotated[
         bool, typer.Option("--csv", help="A flat table of invocations. Implied by FILE.csv.")
     ] = False,
@@ -33,8 +33,8 @@ def export(
         write = store.files.export_csv if as_csv else store.files.export_jsonl
         report = write(
             file,
-            run_id=whole_id(store, "EvolutionRun", run),
-            workflow_id=whole_id(store, "Workflow", workflow),
+            run_id=resolve_id(store, "EvolutionRun", run),
+            workflow_id=resolve_id(store, "Workflow", workflow),
             progress=advance,
         )
     if as_json:

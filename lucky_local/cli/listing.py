@@ -6,44 +6,46 @@ from typing import Annotated, TypeVar, overload
 
 import typer
 
-from lucky_local import Store, WorkflowVersion
-from lucky_local._evolution.rankings import VersionScore
+from lucky_local import Store, VersionScore, WorkflowVersion
 from lucky_local.cli import output
-from lucky_local.cli.options import moment
-from lucky_local.cli.words import Dollars
+from lucky_local.cli.cells import Dollars
+from lucky_local.cli.options import parse_time
 
 T = TypeVar("T")
 
-PAGE = 20
-MOST = 1_000_000_000
+PAGE_SIZE = 20
+MAX_LIMIT = 1_000_000_000
 
 Limit = Annotated[
-    int, typer.Option("--limit", min=1, max=MOST, metavar="N", help="Show at most this many.")
+    int, typer.Option("--limit", min=1, max=MAX_LIMIT, metavar="N", help="Show at most this many.")
 ]
 Offset = Annotated[
-    int, typer.Option("--offset", min=0, max=MOST, metavar="N", help="Skip this many first.")
+    int, typer.Option("--offset", min=0, max=MAX_LIMIT, metavar="N", help="Skip this many first.")
 ]
-OfWorkflow = Annotated[str | None, typer.Option(metavar="ID", help="Only of this workflow.")]
-OfRun = Annotated[str | None, typer.Option(metavar="ID", help="Only of this evolution run.")]
+WorkflowFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only of this workflow.")]
+RunFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only of this evolution run.")]
 Since = Annotated[
     datetime | None,
-    typer.Option(parser=moment, metavar="TIME", help="From this time: 2026-01-31T09:30Z, or 2h."),
+    typer.Option(
+        parser=parse_time, metavar="TIME", help="From this time: 2026-01-31T09:30Z, or 2h."
+    ),
 ]
 Until = Annotated[
-    datetime | None, typer.Option(parser=moment, metavar="TIME", help="Up to, but not at, this.")
+    datetime | None,
+    typer.Option(parser=parse_time, metavar="TIME", help="Up to, but not at, this."),
 ]
 
 
-def check_window(since: datetime | None, until: datetime | None) -> None:
+def check_time_range(since: datetime | None, until: datetime | None) -> None:
     if since and until and since > until:
         raise typer.BadParameter("--since is later than --until. Swap them.")
 
 
 @overload
-def whole_id(store: Store, table: str, prefix: str) -> str: ...
+def resolve_id(store: Store, table: str, prefix: str) -> str: ...
 @overload
-def whole_id(store: Store, table: str, prefix: None) -> None: ...
-def whole_id(store: Store, table: str, prefix: str | None) -> str | None:
+def resolve_id(store: Store, table: str, prefix: None) -> None: ...
+def resolve_id(store: Store, table: str, prefix: str | None) -> str | None:
     return None if prefix is None else store.find(prefix, table=table).id
 
 
@@ -53,7 +55,7 @@ def page(fetch: Callable[..., list[T]], limit: int, offset: int) -> tuple[list[T
     return found[:limit], offset + limit if len(found) > limit else None
 
 
-def tell_of_more(next_offset: int | None) -> None:
+def note_next_page(next_offset: int | None) -> None:
     if next_offset is not None:
         output.note(f"There are more. Use --offset {next_offset}, or a higher --limit.")
 

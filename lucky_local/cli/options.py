@@ -1,18 +1,17 @@
 """Options that commands share, and opening the store that they name."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lucky_local._store.blocking import Store
-from lucky_local._store.location import locate, open_database
-from lucky_schema.errors import NotFound
-from lucky_schema.kinds import now
+import lucky_local
+from lucky_local import NotFound, Store
+from lucky_local._internal import open_existing, open_on_first_use
 
-UNSETTLED = 3
+EXIT_INCOMPLETE = 3
 """The exit code of a command that ran, but left rows unsent or differing."""
 
 Db = Annotated[
@@ -20,6 +19,10 @@ Db = Annotated[
     typer.Option("--db", metavar="FILE", help="The store. Default: LUCKY_DB, or .lucky/lucky.db."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+VersionA = Annotated[
+    str, typer.Argument(metavar="A", help="The baseline version, or a unique prefix.")
+]
+VersionB = Annotated[str, typer.Argument(metavar="B", help="The new version, or a unique prefix.")]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SPAN = re.compile(
@@ -30,17 +33,18 @@ _SPAN = re.compile(
 
 def open_store(db: str | None, *, create: bool = False) -> Store:
     """Commands that only read never create a file."""
-    return Store(open_database(locate(db), create=create))
+    return lucky_local.open(db) if create else open_existing(db)
 
 
-def open_for_import(db: str | None, file: Path) -> Store:
-    """Creates the store, but not for a mistyped file name."""
-    if not file.exists():
-        raise NotFound(f"There is no file at {file}.")
-    return open_store(db, create=True)
+def open_for_import(db: str | None, *files: Path) -> Store:
+    """Creates the store, but not for a mistyped file name or input that is refused."""
+    for file in files:
+        if not file.exists():
+            raise NotFound(f"There is no file at {file}.")
+    return open_on_first_use(db)
 
 
-def duration(text: str) -> timedelta:
+def parse_duration(text: str) -> timedelta:
     """A `parser=` for spans such as 90s, 5m, 12h and 30d."""
     if not (match := _SPAN.fullmatch(text.strip())):
         raise typer.BadParameter(f"{text!r} is no duration. Write it like 90s, 5m, 12h or 30d.")
@@ -50,10 +54,10 @@ def duration(text: str) -> timedelta:
     return span
 
 
-def moment(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     """A `parser=` for an ISO date or time (local, if it has no offset), or a span ago."""
     if _SPAN.fullmatch(text.strip()):
-        return now() - duration(text)
+        return datetime.now(UTC) - parse_duration(text)
     try:
         return datetime.fromisoformat(text.strip().upper()).astimezone()
     except (ValueError, OverflowError):
@@ -61,7 +65,7 @@ def moment(text: str) -> datetime:
         raise typer.BadParameter(f"{text!r} is no time. {advice}") from None
 
 
-def hand_down(context: typer.Context, **options: object) -> bool:
+def defer_to_subcommand(context: typer.Context, **options: object) -> bool:
     """In a group that also runs bare: whether a subcommand follows, which gets these options."""
     if name := context.invoked_subcommand:
         context.default_map = {name: {key: value for key, value in options.items() if value}}
@@ -70,4 +74,4 @@ def hand_down(context: typer.Context, **options: object) -> bool:
 
 def shared_options(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
     """The callback of a group that does nothing bare, so that these may come first there too."""
-    hand_down(context, db=db, as_json=as_json)
+    defer_to_subcommand(context, db=db, as_json=as_json)

@@ -13,8 +13,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from lucky_local._core.formatting import clip as clip
-from lucky_local._core.formatting import count as count
+from lucky_local._internal import formatting
+
+count = formatting.count
 
 # Control characters but for newline and tab, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from lucky_local.cli import online, output
-from lucky_local.cli.options import UNSETTLED, Db, Json
+from lucky_local.cli import output, sync_output
+from lucky_local.cli.options import EXIT_INCOMPLETE, Db, Json, open_store
 
 app = typer.Typer()
 
@@ -24,17 +24,19 @@ def pull(
     as_json: Json = False,
 ) -> None:
     """Bring teammates' rows into the file. Filters may be repeated, and add up."""
-    from lucky_sync import operations, settings
+    from lucky_local._internal import server
 
-    settings.load().url()  # before a file is made for nothing
-    filters = {"run": run, "workflow": workflow, "thread": thread}
-    scopes = [(kind, each) for kind, ids in filters.items() for each in ids or ()]
-    report = online.run(
-        db, lambda database, bar: operations.pull(database, scopes, bar), create=True
-    )
+    server.load_settings().url()  # fails before a file is created, if no project is set
+    with open_store(db, create=True) as store, sync_output.progress() as advance:
+        report = store.pull(
+            run_id=run or None,
+            workflow_id=workflow or None,
+            thread_id=thread or None,
+            progress=advance,
+        )
     if as_json:
         output.as_json(report)
     else:
-        online.tell_of_pull(report)
+        sync_output.print_pull(report)
     if report.skipped:
-        raise typer.Exit(UNSETTLED)
+        raise typer.Exit(EXIT_INCOMPLETE)

@@ -1,6 +1,5 @@
 """`lucky remote`: an admin's commands for the team's project."""
 
-import asyncio
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ from lucky_local.cli import output
 from lucky_local.cli.options import Db, Json
 
 if TYPE_CHECKING:
-    from lucky_sync.remote.setup import Exposure
+    from lucky_local._internal.server import SetupReport
 
 app = typer.Typer()
 group = typer.Typer(help="Set up the team's project, and manage its members.", no_args_is_help=True)
@@ -23,9 +22,9 @@ _WHO = {"anon": "anyone with the publishable key", "authenticated": "anyone sign
 @group.command()
 def sql(db: Db = None) -> None:
     """Print the whole server schema, for the SQL editor of a project that has none of it."""
-    from lucky_sync.remote import setup
+    from lucky_local._internal import server
 
-    sys.stdout.buffer.write(f"{setup.whole_schema()}\n".encode())
+    sys.stdout.buffer.write(f"{server.schema_sql()}\n".encode())
 
 
 @group.command()
@@ -50,9 +49,9 @@ def setup(
     as_json: Json = False,
 ) -> None:
     """Apply the migrations that the project lacks. Safe to repeat."""
-    from lucky_sync.remote.setup import set_up
+    from lucky_local._internal import server
 
-    report = set_up(database_url, private_messages=private_messages)
+    report = server.set_up(database_url, private_messages=private_messages)
     if as_json:
         output.as_json(report)
         return
@@ -62,13 +61,13 @@ def setup(
     output.say(f"A message can be read by {readers}.")
     if report.adopted:
         output.say("This project already ran Lucky. Its rows, grants and policies are kept.")
-        _tell_of_exposures(report.exposures)
+        _print_exposures(report)
     if report.applied:
         output.say("Next: `lucky login --sign-up`, and then `lucky remote add-member EMAIL`.")
 
 
-def _tell_of_exposures(exposures: list["Exposure"]) -> None:
-    if not exposures:
+def _print_exposures(report: "SetupReport") -> None:
+    if not report.exposures:
         output.say("Those grants give nothing to people who are not members.")
         return
     output.say("They also apply to the rows that you sync. Without being a member:")
@@ -81,7 +80,7 @@ def _tell_of_exposures(exposures: list["Exposure"]) -> None:
                 e.table,
                 "as its own policies allow" if e.under_policies else "all",
             )
-            for e in exposures
+            for e in report.exposures
         ],
     )
 
@@ -101,7 +100,6 @@ def remove_member(email: Email, db: Db = None) -> None:
 
 
 def _set_member(email: str, is_member: bool) -> bool:
-    from lucky_sync import settings
-    from lucky_sync.remote import members
+    from lucky_local._internal import server
 
-    return asyncio.run(members.set_member(settings.load(), email, is_member))
+    return server.set_member(email, is_member)

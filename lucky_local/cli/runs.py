@@ -6,13 +6,11 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperGroup
 
-from lucky_local import EvolutionRun, Store
-from lucky_local._core.formatting import short
-from lucky_local._evolution.rankings import GenerationStats, VersionScore
+from lucky_local import EvolutionRun, GenerationStats, Store, VersionScore
 from lucky_local.cli import listing, output
-from lucky_local.cli.listing import PAGE, Limit, Offset, whole_id
-from lucky_local.cli.options import Db, Json, hand_down, open_store
-from lucky_local.cli.words import Dollars, preview
+from lucky_local.cli.cells import Dollars, preview, short
+from lucky_local.cli.listing import PAGE_SIZE, Limit, Offset, resolve_id
+from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_store
 
 _TOP = 10
 
@@ -38,13 +36,13 @@ def runs(
         Literal["running", "completed", "interrupted", "failed"] | None,
         typer.Option(help="Only with this status."),
     ] = None,
-    limit: Limit = PAGE,
+    limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """List evolution runs, newest first, or show or stop one."""
-    if hand_down(context, db=db, as_json=as_json):
+    if defer_to_subcommand(context, db=db, as_json=as_json):
         return
     with open_store(db) as store:
         evolution = store.evolution
@@ -62,14 +60,15 @@ def runs(
             ),
             "No runs match." if status else "No runs. `lucky demo` records one.",
         )
-    listing.tell_of_more(more)
+    listing.note_next_page(more)
 
 
 @run_group.command()
 def show(
     run: Run,
     top: Annotated[
-        int, typer.Option(min=1, max=listing.MOST, metavar="N", help="How many versions to rank.")
+        int,
+        typer.Option(min=1, max=listing.MAX_LIMIT, metavar="N", help="How many versions to rank."),
     ] = _TOP,
     db: Db = None,
     as_json: Json = False,
@@ -77,14 +76,14 @@ def show(
     """Show a run's generations and top versions. The word `show` may be left out."""
     with open_store(db) as store:
         row = store.find(run, table="EvolutionRun").row
-        details = standings(store, row.run_id, top)
+        details = run_details(store, row.run_id, top)
     if as_json:
         output.as_json({"run": row, **details})
     else:
         print_run(row, **details)
 
 
-def standings(store: Store, run_id: str, top: int = _TOP) -> dict[str, Any]:
+def run_details(store: Store, run_id: str, top: int = _TOP) -> dict[str, Any]:
     return {
         "generations": store.evolution.generation_stats(run_id),
         "top_versions": store.evolution.top_versions(run_id, limit=top),
@@ -129,7 +128,7 @@ def print_run(
 def best(run: Run, db: Db = None, as_json: Json = False) -> None:
     """Print the DSL of a run's best version. It is JSON with or without --json."""
     with open_store(db) as store:
-        run_id = whole_id(store, "EvolutionRun", run)
+        run_id = resolve_id(store, "EvolutionRun", run)
         version = store.evolution.best_version(run_id)
         scores = store.evolution.top_versions(run_id, limit=None)
     if scores and scores[0].cases:
@@ -146,7 +145,7 @@ def best(run: Run, db: Db = None, as_json: Json = False) -> None:
 def stop(run: Run, db: Db = None, as_json: Json = False) -> None:
     """Mark a run interrupted, which tells its loop to end."""
     with open_store(db) as store:
-        stopped = store.evolution.stop_run(whole_id(store, "EvolutionRun", run))
+        stopped = store.evolution.stop_run(resolve_id(store, "EvolutionRun", run))
     if as_json:
         output.as_json(stopped)
     else:
@@ -164,7 +163,7 @@ def lineage(
 ) -> None:
     """List a version's ancestors. It follows both parents, nearest first."""
     with open_store(db) as store:
-        ancestors = store.evolution.lineage(whole_id(store, "WorkflowVersion", version))
+        ancestors = store.evolution.lineage(resolve_id(store, "WorkflowVersion", version))
         line = [(each, listing.score_of(store, each)) for each in ancestors]
     if as_json:
         output.as_json(

@@ -6,14 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from lucky_local import Store, WorkflowVersion
-from lucky_local._recording.trace_tree import Trace
+from lucky_local import Store, Trace, WorkflowVersion
 from lucky_local.cli import listing, output, runs
+from lucky_local.cli.cells import Dollars, error_text, lines_of, preview, took
 from lucky_local.cli.options import Db, Json, open_store
 from lucky_local.cli.tree import print_tree
-from lucky_local.cli.words import Dollars, error_text, lines_of, preview, took
+
+app = typer.Typer()
 
 
+@app.command()
 def show(
     id_or_prefix: Annotated[str, typer.Argument(metavar="ID", help="Any ID, or a unique prefix.")],
     table: Annotated[
@@ -44,7 +46,7 @@ def _details(store: Store, table: str, row: Any) -> dict[str, Any]:
     if table == "WorkflowInvocation":
         return {"trace": store.trace(row.wf_invocation_id)}
     if table == "EvolutionRun":
-        return runs.standings(store, row.run_id)
+        return runs.run_details(store, row.run_id)
     if table == "WorkflowVersion":
         nodes = store.nodes.list_versions(row.wf_version_id)
         return {"nodes": nodes, "score": listing.score_of(store, row)}

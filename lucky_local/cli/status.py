@@ -12,7 +12,7 @@ app = typer.Typer()
 def status(db: Db = None, as_json: Json = False) -> None:
     """Show what is stored, pending and set aside. Works offline."""
     with open_store(db) as store:
-        found, name = store.sync_status(), store._database.name
+        found, name = store.sync_status(), str(store.path or "the in-memory store")
     if as_json:
         output.as_json({"db": name, **vars(found)})
         return

@@ -1,18 +1,13 @@
 """`lucky sync`: once, as a dry run, or as the daemon."""
 
-import asyncio
-import logging
-import signal
-from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 
-from lucky_local.cli import online, output
-from lucky_local.cli.options import UNSETTLED, Db, Json, duration, open_store
-from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_sync.reports import SyncReport
+from lucky_local import SyncReport
+from lucky_local.cli import output, sync_output
+from lucky_local.cli.options import EXIT_INCOMPLETE, Db, Json, open_store, parse_duration
 
 app = typer.Typer()
 
@@ -26,7 +21,9 @@ def sync(
     ] = False,
     interval: Annotated[
         timedelta | None,
-        typer.Option(parser=duration, metavar="5m", help="Keep running, and sync this often."),
+        typer.Option(
+            parser=parse_duration, metavar="5m", help="Keep running, and sync this often."
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be sent and redacted. Works offline.")
@@ -58,32 +55,23 @@ def sync(
 def once(
     db: str | None, *, pull: bool = False, resend: bool = False, as_json: bool = False
 ) -> None:
-    from lucky_sync import operations
-
-    report = online.run(
-        db,
-        lambda database, bar: operations.sync(database, pull=pull, resend=resend, progress=bar),
-        create=pull,
-    )
-    conclude(report, as_json)
+    with open_store(db, create=pull) as store, sync_output.progress() as advance:
+        report = store.sync(pull=pull, resend=resend, progress=advance)
+    print_and_exit(report, as_json)
 
 
-def conclude(report: SyncReport, as_json: bool) -> None:
+def print_and_exit(report: SyncReport, as_json: bool) -> None:
     if as_json:
         output.as_json(report)
     else:
-        online.tell_of_sync(report)
+        sync_output.print_sync(report)
     if not report.complete or (report.pulled and report.pulled.skipped):
-        raise typer.Exit(UNSETTLED)
+        raise typer.Exit(EXIT_INCOMPLETE)
 
 
 def _preview(db: str | None, as_json: bool) -> None:
-    from lucky_sync import settings
-    from lucky_sync.outbound import preview
-
-    has_key = settings.load().secret_key is not None
     with open_store(db) as store:
-        found = store._database.read(lambda connection: preview.preview(connection, has_key))
+        found = store.sync_preview()
     if as_json:
         output.as_json(found)
         return
@@ -98,34 +86,14 @@ def _preview(db: str | None, as_json: bool) -> None:
         if number:
             output.say(f"{output.count(number, 'row')} would {fate}.")
     output.say(f"{output.count(found.redacted, 'row')} would be redacted.")
-    if shown := found.redactions[: online.MOST_PRINTED]:
+    if shown := found.redactions[: sync_output.MAX_PRINTED]:
         output.table(("TABLE", "ID", "FIELD", "AS SENT"), [list(vars(r).values()) for r in shown])
 
 
-class _Lines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        time = logging.Formatter().formatTime(record, "%Y-%m-%d %H:%M:%S")
-        output.note(f"{time} {output.cell(record.getMessage())}")
-
-
 def _run_daemon(db: str | None, interval: timedelta | None, pull: bool) -> None:
-    from lucky_sync.daemon import loop as daemon_loop
-
-    daemon_loop.log.addHandler(_Lines())
-    daemon_loop.log.setLevel(logging.INFO)
-
-    async def until_signalled(database: AsyncDatabase) -> None:
-        seconds = interval.total_seconds() if interval else None
-        running = asyncio.ensure_future(
-            daemon_loop.Daemon(database, interval=seconds, pull=pull).run()
-        )
-        loop = asyncio.get_running_loop()
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop, lambda *_: loop.call_soon_threadsafe(running.cancel))
-        with suppress(asyncio.CancelledError):
-            await running
-        daemon_loop.log.info("Stopped")
+    from lucky_local._internal import server
 
     # A service may start before the first program has recorded anything.
-    with open_store(db, create=True) as store:
-        asyncio.run(until_signalled(AsyncDatabase(store._database)))
+    with open_store(db, create=True) as store, sync_output.log_lines(with_time=True):
+        server.run_daemon(store, interval=interval.total_seconds() if interval else None, pull=pull)
+        sync_output.log.info("Stopped")

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from lucky_local._checkpoints.threads import require_thread, thread_name
-from lucky_local._store.blocking import Store
+from lucky_local import Store
 from lucky_local.cli import listing, output
-from lucky_local.cli.listing import PAGE, Limit, Offset
+from lucky_local.cli.listing import PAGE_SIZE, Limit, Offset
 from lucky_local.cli.options import Db, Json, open_store
 
 app = typer.Typer()
@@ -22,7 +21,7 @@ def threads(
     user: Annotated[
         str | None, typer.Option(metavar="ID", help="List only this user's threads.")
     ] = None,
-    limit: Limit = PAGE,
+    limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
     copy_to: Annotated[
         str | None, typer.Option(metavar="NEW", help="Copy the thread's checkpoints to this ID.")
@@ -58,7 +57,7 @@ def _list(store: Store, user: str | None, limit: int, offset: int, as_json: bool
             ((t.thread_id, t.user_id, t.checkpoints, t.created_at, t.updated_at) for t in found),
             "No threads.",
         )
-    listing.tell_of_more(more)
+    listing.note_next_page(more)
 
 
 def _history(store: Store, thread_id: str, limit: int, offset: int, as_json: bool) -> None:
@@ -74,12 +73,12 @@ def _history(store: Store, thread_id: str, limit: int, offset: int, as_json: boo
             ),
             "No checkpoints.",
         )
-    listing.tell_of_more(more)
+    listing.note_next_page(more)
 
 
 def _change(store: Store, thread_id: str, copy_to: str | None, delete: bool, as_json: bool) -> None:
     with store.transaction():
-        store._database.read(partial(require_thread, thread_id=thread_name(thread_id)))
+        store.threads.history(thread_id, limit=1)  # raises if there is no such thread
         if copy_to is not None:
             store.threads.copy(thread_id, copy_to)
         if delete:

@@ -1,13 +1,12 @@
 """`lucky traces`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lucky_local.cli import output
-from lucky_local.cli.options import Db, Json, open_store, shared_options
+from lucky_local.cli.options import Db, Json, open_for_import, shared_options
 
 app = typer.Typer()
 group = typer.Typer(
@@ -15,7 +14,7 @@ group = typer.Typer(
 )
 app.add_typer(group, name="traces")
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 @group.command("import")
@@ -32,33 +31,25 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Record each trace as an invocation. Importing it again adds nothing."""
-    from lucky_local._traces import importing
-    from lucky_local._traces.naming import Naming
-    from lucky_local._traces.recorder import Recorder
-
-    recorder = Recorder(Naming(workflow, version), lambda text: output.note(f"Warning: {text}"))
-    with importing.traces_in(files) as found, open_store(db, create=True) as store:
-        traces = store._database.write(partial(importing.record, recorder, found))
-    totals = {
-        name: sum(getattr(trace, name) for trace in traces)
-        for name in ("spans", "new_nodes", "new_messages")
-    }
+    with open_for_import(db, *files) as store:
+        report = store.files.import_traces(files, workflow_id=workflow, wf_version_id=version)
     if as_json:
-        output.as_json({**totals, "traces": traces})
+        output.as_json(report)
         return
+    traces = report.traces
     output.table(
         ("INVOCATION", "WORKFLOW", "STATUS", "SPANS", "NEW"),
         (
             (t.wf_invocation_id, t.workflow_id, t.status, t.spans, t.new_nodes)
-            for t in traces[:_MOST_LISTED]
+            for t in traces[:_MAX_LISTED]
         ),
     )
-    if len(traces) > _MOST_LISTED:
-        output.say(f"… and {len(traces) - _MOST_LISTED:,} more. --json lists them all.")
+    if len(traces) > _MAX_LISTED:
+        output.say(f"… and {len(traces) - _MAX_LISTED:,} more. --json lists them all.")
     output.say(
-        f"Read {output.count(totals['spans'], 'span')} in {output.count(len(traces), 'trace')}. "
-        f"Added {output.count(totals['new_nodes'], 'node invocation')} and "
-        f"{output.count(totals['new_messages'], 'message')}."
+        f"Read {output.count(report.spans, 'span')} in {output.count(len(traces), 'trace')}. "
+        f"Added {output.count(report.new_nodes, 'node invocation')} and "
+        f"{output.count(report.new_messages, 'message')}."
     )
     if running := sum(trace.status == "running" for trace in traces):
         output.say(f"Left {output.count(running, 'invocation')} running, for want of a root span.")

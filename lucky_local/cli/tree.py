@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from lucky_local import Message
-from lucky_local._recording.trace_tree import Trace, TraceNode
+from lucky_local import Message, Trace, TraceNode
 from lucky_local.cli import output
-from lucky_local.cli.words import Dollars, Seconds, error_text, lines_of
+from lucky_local.cli.cells import Dollars, Seconds, error_text, lines_of
 
-_DEEPEST = 20
+_MAX_INDENT = 20
 
 
 class _Branch(NamedTuple):
@@ -24,13 +23,13 @@ def print_tree(trace: Trace, in_full: bool) -> None:
     stems: list[str] = []
     goes_on: list[bool] = []
     for depth, _ in reversed(branches):
-        level = min(depth, _DEEPEST)
+        level = min(depth, _MAX_INDENT)
         goes_on = [*goes_on, *[False] * (level + 1)][: level + 1]
         stems.append("".join("│  " if more else "   " for more in goes_on))
         goes_on[level] = True
     for (depth, (first, *rest)), stem in zip(branches, reversed(stems), strict=True):
         fork = "├─ " if stem.endswith("│  ") else "└─ "
-        output.say(f"{stem[:-3]}{fork}{f'(depth {depth}) ' if depth > _DEEPEST else ''}{first}")
+        output.say(f"{stem[:-3]}{fork}{f'(depth {depth}) ' if depth > _MAX_INDENT else ''}{first}")
         for line in rest:
             output.say(f"{stem}  {line}")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lucky_local._store.location import locate
+from lucky_local._internal import locate
 from lucky_local.cli import output
 from lucky_local.cli.options import Db, open_store
 

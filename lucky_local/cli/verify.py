@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from lucky_local.cli import online, output
-from lucky_local.cli.options import UNSETTLED, Db, Json
+from lucky_local.cli import output, sync_output
+from lucky_local.cli.options import EXIT_INCOMPLETE, Db, Json, open_store
 
 app = typer.Typer()
 
@@ -19,11 +19,8 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check that the server has what this file has."""
-    from lucky_sync import operations
-
-    report = online.run(
-        db, lambda database, bar: operations.verify(database, repair=repair, progress=bar)
-    )
+    with open_store(db) as store, sync_output.progress() as advance:
+        report = store.verify(repair=repair, progress=advance)
     wrong = report.missing + report.differing
     if as_json:
         output.as_json(report)
@@ -31,7 +28,7 @@ def verify(
         verdict = f"{report.missing:,} missing, {report.differing:,} differing"
         output.say(f"Checked {output.count(report.checked, 'row')}: {verdict}.")
         if wrong:
-            online.list_problems(report.problems, wrong)
+            sync_output.print_problems(report.problems, wrong)
             advice = "`lucky verify --repair` sends yours again."
             output.say(f"Repaired {report.repaired:,}." if repair else advice)
         if report.unsent:
@@ -39,4 +36,4 @@ def verify(
         if report.behind:
             output.say(f"Changed elsewhere since: {report.behind:,}. `lucky pull` updates them.")
     if not report.matches:
-        raise typer.Exit(UNSETTLED)
+        raise typer.Exit(EXIT_INCOMPLETE)

@@ -1,7 +1,8 @@
 """Whole operations against the server: take the turn, greet, work, and note how it went."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from sqlite3 import Connection
 
@@ -18,14 +19,16 @@ from lucky_sync.remote.connection import Link, connect
 from lucky_sync.reports import PullReport, SyncReport, VerifyReport
 
 
+@dataclass(frozen=True)
 class Progress:
-    """Told how an operation is going. This one does nothing about it."""
+    """What to call when an operation waits for the sync lock, and as it advances."""
 
-    def waiting_for_turn(self) -> None:
-        pass
+    on_wait: Callable[[], object] | None = None
+    on_advance: Callable[[str, int, int | None], None] | None = None
 
     def advanced(self, step: str, done: int, total: int | None = None) -> None:
-        pass
+        if self.on_advance:
+            self.on_advance(step, done, total)
 
 
 QUIET = Progress()
@@ -42,7 +45,7 @@ async def linked(
     """A link that has the file's turn and has greeted the server."""
     async with (
         connect(database, settings.load()) as link,
-        locks.turn(database.blocking, progress.waiting_for_turn),
+        locks.turn(database.blocking, progress.on_wait),
     ):
         await link.greet(resend=resend, expect_losses=expect_losses)
         yield link
@@ -86,7 +89,7 @@ async def carry(
     """`exchange` without the count, which takes longer the more rows stay behind."""
     database, report = link.database, SyncReport(identity=link.identity)
     total = None
-    if progress is not QUIET:
+    if progress.on_advance:
         before = await database.read(partial(status.backlog, system=link.admin is not None))
         total = before.pending + before.checkpoints_unsent
         progress.advanced("Sending", 0, total)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 MOST_LISTED = 1000
 """A report lists at most this many rows of a kind, and counts them all."""
@@ -98,3 +99,41 @@ class SetAside:
     reason: str
     fields: tuple[str, ...]
     waiting: int
+
+
+@dataclass
+class PruneReport:
+    invocations: int = 0
+    nodes: int = 0
+    messages: int = 0
+    kept: int = 0
+    """Old invocations that stay whole, since some part is unsent, redacted or unconfirmed."""
+    bytes_freed: int = 0
+
+
+@dataclass(frozen=True)
+class DoctorFinding:
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    message: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Redaction:
+    table: str
+    id: str
+    field: str
+    excerpt: str
+    """From the text as it would be sent, so it never shows the secret."""
+
+
+@dataclass
+class SyncPreview:
+    tables: dict[str, int] = field(default_factory=dict)
+    """The rows that would be sent."""
+    kept_local: int = 0
+    waiting: int = 0
+    redacted: int = 0
+    nul_replaced: int = 0
+    redactions: list[Redaction] = field(default_factory=list)

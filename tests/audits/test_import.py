@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from lucky_local import InvalidInput, LuckyWarning, NotFound, PersistenceError
-from lucky_local._audits.importing import StagedAudits
 from tests.audits.samples import NOON, TO_V21, V20, old_database
 
 SECOND = timedelta(seconds=1)
@@ -16,12 +15,7 @@ SECOND = timedelta(seconds=1)
 
 @pytest.fixture
 def bring(file_store):
-    def run(path):
-        with closing(StagedAudits()) as staged:
-            staged.read(Path(path), lambda stage, done, total: None)
-            return file_store._database.write(staged.copy_into)
-
-    return run
+    return file_store.files.import_audits
 
 
 @pytest.fixture

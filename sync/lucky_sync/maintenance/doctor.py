@@ -4,16 +4,18 @@ import re
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
+from lucky_schema.engine.loop_thread import LoopThread
 from lucky_schema.errors import IncompatibleFile, NotFound, PersistenceError
 from lucky_sync import settings, status
 from lucky_sync.remote.connection import connect
 from lucky_sync.remote.pause_reasons import LinkBroken, NotAMember, NotSignedIn, SchemaBehind
+from lucky_sync.reports import DoctorFinding
 
 _MB = 1024 * 1024
 _SYNCED_FOLDERS = re.compile(
@@ -29,20 +31,12 @@ _CHECKS = {
 _RESTORE = "Restore a copy made by `lucky backup`, or move the file away and run `lucky pull`."
 
 
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    level: Literal["ok", "warning", "problem"]
-    message: str
-    fix: str | None = None
-
-
 def has_wal_reset_fix(version: tuple[int, int, int]) -> bool:
     backports = {(3, 44): 6, (3, 50): 7}
     return version >= (3, 51, 3) or version[2] >= backports.get(version[:2], 1000)
 
 
-async def examine(path: Path | None) -> list[Finding]:
+def examine(path: Path | None) -> list[DoctorFinding]:
     """Creates no file. Without a usable one, the server is checked all the same."""
     findings = []
     try:
@@ -52,58 +46,65 @@ async def examine(path: Path | None) -> list[Finding]:
         findings.append(_unusable_file(error))
         database = Database(None)
     findings += [*(_surroundings(path) if path and path.exists() else ()), _sqlite()]
-    threaded = AsyncDatabase(database)
-    try:
-        return findings + [finding async for finding in _server(threaded)]
-    finally:
-        await threaded.close()
+
+    async def check_server(threaded: AsyncDatabase) -> list[DoctorFinding]:
+        return [finding async for finding in _server(threaded)]
+
+    with closing(database):
+        return findings + LoopThread(database, check_server).result()
 
 
-def _unusable_file(error: PersistenceError) -> Finding:
+def _unusable_file(error: PersistenceError) -> DoctorFinding:
     if isinstance(error, NotFound):
         return _explained("file", "warning", error)
     if isinstance(error, IncompatibleFile):
         return _explained("file", "problem", error)
-    return Finding("file", "problem", str(error).removesuffix(" Run `lucky doctor`."), _RESTORE)
+    return DoctorFinding(
+        "file", "problem", str(error).removesuffix(" Run `lucky doctor`."), _RESTORE
+    )
 
 
-def _explained(check: str, level: Literal["warning", "problem"], error: Exception) -> Finding:
+def _explained(check: str, level: Literal["warning", "problem"], error: Exception) -> DoctorFinding:
     """Our errors end with what to do next."""
     cause, _, fix = str(error).removesuffix(" Run `lucky doctor`.").rpartition(". ")
     if not cause:
-        return Finding(check, level, fix, "Check your settings and your network, and try again.")
-    return Finding(check, level, f"{cause}.", fix)
+        return DoctorFinding(
+            check, level, fix, "Check your settings and your network, and try again."
+        )
+    return DoctorFinding(check, level, f"{cause}.", fix)
 
 
-def _contents(db: sqlite3.Connection) -> list[Finding]:
+def _contents(db: sqlite3.Connection) -> list[DoctorFinding]:
     if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        return [Finding("file", "problem", f"The file is damaged: {verdict}", _RESTORE)]
-    findings = [Finding("file", "ok", "It is whole.")]
+        return [DoctorFinding("file", "problem", f"The file is damaged: {verdict}", _RESTORE)]
+    findings = [DoctorFinding("file", "ok", "It is whole.")]
     if orphan := db.execute("PRAGMA foreign_key_check").fetchone():
         message = f"A row of {orphan[0]} refers to a {orphan[2]} that is missing."
         fix = "Another program deleted it. If it was synced, pull its run or workflow."
-        findings = [Finding("file", "problem", message, fix)]
+        findings = [DoctorFinding("file", "problem", message, fix)]
     if set_aside := status.backlog(db).set_aside:
         message = f"Rows are set aside: {set_aside:,}."
-        findings.append(Finding("outbox", "warning", message, "Run `lucky conflicts`."))
+        findings.append(DoctorFinding("outbox", "warning", message, "Run `lucky conflicts`."))
     return findings
 
 
-def _surroundings(path: Path) -> Iterator[Finding]:
+def _surroundings(path: Path) -> Iterator[DoctorFinding]:
     path = path.resolve()
     if _SYNCED_FOLDERS.search(str(path.parent)) or _is_on_network_share(path):
         message = (
             "The file seems to be in a synced folder or on a network share, which can ruin it."
         )
         fix = "Move it to a local disk, and put a `lucky backup` here instead."
-        yield Finding("location", "warning", message, fix)
+        yield DoctorFinding("location", "warning", message, fix)
     if (free := shutil.disk_usage(path.parent).free) < 200 * _MB:
         fix = "Make room, or run `lucky prune --older-than 30d`."
-        yield Finding("disk", "warning", f"Only {free // _MB} MB are free.", fix)
+        yield DoctorFinding("disk", "warning", f"Only {free // _MB} MB are free.", fix)
     log = Path(f"{path}-wal")
     if log.exists() and (size := log.stat().st_size) > 256 * _MB:
         fix = "Close any program, such as a database browser, that keeps a read open on the file."
-        yield Finding("log", "warning", f"The write-ahead log has grown to {size // _MB} MB.", fix)
+        yield DoctorFinding(
+            "log", "warning", f"The write-ahead log has grown to {size // _MB} MB.", fix
+        )
 
 
 def _is_on_network_share(path: Path) -> bool:
@@ -116,10 +117,10 @@ def _is_on_network_share(path: Path) -> bool:
     return bool(holding) and max(holding)[1].startswith(_NETWORK_FILE_SYSTEMS)
 
 
-def _sqlite() -> Finding:
+def _sqlite() -> DoctorFinding:
     if has_wal_reset_fix(sqlite3.sqlite_version_info):
-        return Finding("sqlite", "ok", f"SQLite {sqlite3.sqlite_version}.")
-    return Finding(
+        return DoctorFinding("sqlite", "ok", f"SQLite {sqlite3.sqlite_version}.")
+    return DoctorFinding(
         "sqlite",
         "warning",
         f"SQLite {sqlite3.sqlite_version} has the WAL-reset race. lucky-local's own writers take "
@@ -129,23 +130,27 @@ def _sqlite() -> Finding:
     )
 
 
-async def _server(database: AsyncDatabase) -> AsyncIterator[Finding]:
+async def _server(database: AsyncDatabase) -> AsyncIterator[DoctorFinding]:
     check = "settings"
     try:
         found = settings.load()
         if not found.project:
             fix = "To sync, put SUPABASE_URL and SUPABASE_PUBLISHABLE_KEY in .env."
-            yield Finding(check, "warning", "No Supabase project is set, so all stays local.", fix)
+            yield DoctorFinding(
+                check, "warning", "No Supabase project is set, so all stays local.", fix
+            )
             return
         async with connect(database, found) as link:
             if not found.secret_key:
                 found.public_key()
-            yield Finding(check, "ok", f"The project is {found.url()}.")
+            yield DoctorFinding(check, "ok", f"The project is {found.url()}.")
             check = "server"
             await link.greet()
-            yield Finding("login", "ok", f"Syncing as {link.identity}.")
-            yield Finding("membership", "ok", "You may sync with this team.")
-            yield Finding("schema", "ok", f"The server has version {link.hello.schema_version}.")
+            yield DoctorFinding("login", "ok", f"Syncing as {link.identity}.")
+            yield DoctorFinding("membership", "ok", "You may sync with this team.")
+            yield DoctorFinding(
+                "schema", "ok", f"The server has version {link.hello.schema_version}."
+            )
     except PersistenceError as error:
         check = next((name for kind, name in _CHECKS.items() if isinstance(error, kind)), check)
         yield _explained(check, "problem", error)

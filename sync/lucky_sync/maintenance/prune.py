@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from sqlite3 import Connection
@@ -13,6 +12,7 @@ from lucky_schema.kinds import now, stamp
 from lucky_sync.encoding import wire
 from lucky_sync.local import outbox, state
 from lucky_sync.remote.connection import Link
+from lucky_sync.reports import PruneReport
 
 INVOCATIONS_AT_ONCE = 200
 DIGESTS_AT_ONCE = 2000
@@ -31,16 +31,6 @@ _NEEDED_ELSEWHERE = " UNION ALL ".join(
     for name, parent in table.parents.items()
     if parent == pruned.name
 )
-
-
-@dataclass
-class PruneReport:
-    invocations: int = 0
-    nodes: int = 0
-    messages: int = 0
-    kept: int = 0
-    """Old invocations that stay whole, since some part is unsent, redacted or unconfirmed."""
-    bytes_freed: int = 0
 
 
 async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object]) -> PruneReport:

@@ -1,7 +1,6 @@
 """What a push would send and redact, worked out offline and without changing the file."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
 
@@ -11,33 +10,13 @@ from lucky_sync.local import outbox
 from lucky_sync.outbound import batch
 from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.privacy.redact import MARK, Redactor
-from lucky_sync.reports import MOST_LISTED
+from lucky_sync.reports import MOST_LISTED, Redaction, SyncPreview
 
 _CONTEXT = 30
 
 
-@dataclass(frozen=True)
-class Redaction:
-    table: str
-    id: str
-    field: str
-    excerpt: str
-    """From the text as it would be sent, so it never shows the secret."""
-
-
-@dataclass
-class Preview:
-    tables: dict[str, int] = field(default_factory=dict)
-    """The rows that would be sent."""
-    kept_local: int = 0
-    waiting: int = 0
-    redacted: int = 0
-    nul_replaced: int = 0
-    redactions: list[Redaction] = field(default_factory=list)
-
-
-def preview(db: Connection, with_secret_key: bool) -> Preview:
-    result, sent = Preview(), Counter[str]()
+def preview(db: Connection, with_secret_key: bool) -> SyncPreview:
+    result, sent = SyncPreview(), Counter[str]()
     redactor = Redactor(privacy_rules.load(db).all_patterns)
     tables = outbox.TEAM_TABLES + (outbox.SYSTEM_TABLES if with_secret_key else [])
     staying: set[outbox.Key] = set()

@@ -26,9 +26,9 @@ def list_set_aside(db: Connection, limit: int | None = None, offset: int = 0) ->
     return _held(db, "refused", limit, offset)
 
 
-def list_kept_local(db: Connection) -> list[SetAside]:
+def list_kept_local(db: Connection, limit: int | None = None, offset: int = 0) -> list[SetAside]:
     """The rows that were settled with `keep_local`."""
-    return _held(db, "local", None, 0)
+    return _held(db, "local", limit, offset)
 
 
 def _held(db: Connection, why: str, limit: int | None, offset: int) -> list[SetAside]:

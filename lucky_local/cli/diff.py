@@ -1,4 +1,4 @@
-"""Printing what changed between two versions."""
+"""`lucky diff`."""
 
 import difflib
 import json
@@ -6,12 +6,29 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from lucky_local._evolution.version_diff import FieldChange, VersionDiff
+import typer
+
+from lucky_local import FieldChange, VersionDiff
 from lucky_local.cli import output
+from lucky_local.cli.listing import resolve_id
+from lucky_local.cli.options import Db, Json, VersionA, VersionB, open_store
+
+app = typer.Typer()
 
 _LABELS = {"system_prompt": "prompt", "llm_model": "model", "handoffs": "hand-offs"}
-_ON_ONE_LINE = 70
-_MOST_LINES_MATCHED = 2000  # matching lines takes quadratic time
+_MAX_INLINE_WIDTH = 70
+_MAX_LINES_MATCHED = 2000  # matching lines takes quadratic time
+
+
+@app.command()
+def diff(a: VersionA, b: VersionB, db: Db = None, as_json: Json = False) -> None:
+    """Show what version B changes against A, node by node."""
+    with open_store(db) as store:
+        found = store.diff(*(resolve_id(store, "WorkflowVersion", each) for each in (a, b)))
+    if as_json:
+        output.as_json(found)
+    else:
+        print_diff(found)
 
 
 def print_diff(found: VersionDiff) -> None:
@@ -30,7 +47,7 @@ def _print_changes(heading: str, changes: list[FieldChange]) -> None:
     for change in changes:
         label = output.cell(_LABELS.get(change.field, change.field))
         brief = [_as_json(value) for value in (change.a, change.b)]
-        if change.field != "system_prompt" and len("".join(brief)) <= _ON_ONE_LINE:
+        if change.field != "system_prompt" and len("".join(brief)) <= _MAX_INLINE_WIDTH:
             output.say(f"  {label}: {brief[0]} -> {brief[1]}")
             continue
         output.say(f"  {label}:")
@@ -50,7 +67,7 @@ def _lines(value: Any) -> list[str]:
 
 
 def _line_by_line(a: list[str], b: list[str]) -> Iterator[str]:
-    if min(len(a), len(b)) > _MOST_LINES_MATCHED:
+    if min(len(a), len(b)) > _MAX_LINES_MATCHED:
         yield from (f"- {line}" for line in a)
         yield from (f"+ {line}" for line in b)
         return

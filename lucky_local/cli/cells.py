@@ -2,19 +2,21 @@
 
 from typing import Any
 
-from lucky_local._core.formatting import dollars, duration, one_line, text_of
+from lucky_local._internal import formatting
+
+short = formatting.short
 
 
 class Dollars(float):
     """A number, so that a table aligns it to the right."""
 
     def __format__(self, spec: str) -> str:
-        return dollars(float(self))
+        return formatting.dollars(float(self))
 
 
 class Seconds(float):
     def __format__(self, spec: str) -> str:
-        return duration(float(self))
+        return formatting.duration(float(self))
 
 
 def took(seconds: float | None) -> Seconds | None:
@@ -22,13 +24,13 @@ def took(seconds: float | None) -> Seconds | None:
 
 
 def preview(value: Any, width: int = 60) -> str | None:
-    return None if value is None else one_line(value, width)
+    return None if value is None else formatting.one_line(value, width)
 
 
 def lines_of(value: Any, in_full: bool) -> list[str]:
     """A recorded value as lines, for the caller to indent so that none passes for one of ours."""
     if in_full:
-        return text_of(value, indent=2).replace("\r\n", "\n").split("\n")
+        return formatting.text_of(value, indent=2).replace("\r\n", "\n").split("\n")
     return [preview(value, 100) or ""]
 
 

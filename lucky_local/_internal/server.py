@@ -1,0 +1,73 @@
+"""What the commands for accounts, project set-up and the daemon need from lucky_sync.
+
+They prompt, or run until a signal, so they have no store method. Slow imports wait for their use.
+"""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from lucky_local._store.blocking import Store
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_sync.local import outbox
+from lucky_sync.settings import load as load_settings
+
+if TYPE_CHECKING:
+    from lucky_sync.remote.auth import Account
+    from lucky_sync.remote.setup import SetupReport
+
+__all__ = ["SetupReport", "load_settings"]
+
+T = TypeVar("T")
+
+
+def with_account(work: Callable[["Account"], Awaitable[T]]) -> T:
+    from lucky_sync.remote.auth import Account
+    from lucky_sync.remote.transport import Transport
+
+    async def connected() -> T:
+        settings = load_settings()
+        async with Transport(settings.url()) as transport:
+            return await work(Account(transport, settings))
+
+    return asyncio.run(connected())
+
+
+def set_member(email: str, is_member: bool) -> bool:
+    """Returns whether that changed anything."""
+    from lucky_sync.remote import members
+
+    return asyncio.run(members.set_member(load_settings(), email, is_member))
+
+
+def schema_sql() -> str:
+    from lucky_sync.remote import setup
+
+    return setup.whole_schema()
+
+
+def set_up(database_url: str, *, private_messages: bool | None) -> "SetupReport":
+    from lucky_sync.remote import setup
+
+    return setup.set_up(database_url, private_messages=private_messages)
+
+
+def was_sent(store: Store, workflow_id: str) -> bool:
+    return bool(store._database.read(lambda db: outbox.entry(db, ("Workflow", workflow_id))).tokens)
+
+
+def run_daemon(store: Store, *, interval: float | None, pull: bool) -> None:
+    """Sync until SIGINT or SIGTERM."""
+    from lucky_sync.daemon.loop import Daemon
+
+    async def until_signalled() -> None:
+        daemon = Daemon(AsyncDatabase(store._database), interval=interval, pull=pull)
+        running, loop = asyncio.ensure_future(daemon.run()), asyncio.get_running_loop()
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda *_: loop.call_soon_threadsafe(running.cancel))
+        with suppress(asyncio.CancelledError):
+            await running
+
+    asyncio.run(until_signalled())

@@ -1,0 +1,64 @@
+"""Removing local rows: deleting what was never sent, and pruning what the server has."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from lucky_local._core.long_running import Progress
+from lucky_local._core.operation import store_method
+from lucky_local._maintenance.cleanup import cutoff_for
+from lucky_local._team import sync_lock
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.errors import SyncError
+from lucky_schema.kinds import ID, Choice
+from lucky_sync.maintenance.delete import KINDS, discard, find
+from lucky_sync.reports import PruneReport
+
+
+@dataclass(frozen=True)
+class DeleteReport:
+    deleted: dict[str, int]
+    """The number of rows, by table."""
+
+    @property
+    def rows(self) -> int:
+        return sum(self.deleted.values())
+
+
+@store_method("delete")
+async def delete(
+    database: AsyncDatabase,
+    id: str,
+    *,
+    kind: Literal["run", "workflow", "version", "invocation"] | None = None,
+    dry_run: bool = False,
+) -> DeleteReport:
+    """Delete a run, workflow, version or invocation, with every row that belongs to it.
+
+    It is a `Conflict` if any of those rows was synced, or if another row needs one. Give `kind` if
+    two things have this ID. With `dry_run`, the rows are only counted. It needs no network.
+    """
+    row_id = ID.encode(id, "id")[1]
+    if kind is not None:
+        Choice(*KINDS).encode(kind, "kind")
+    counts = await sync_lock.write(
+        database, lambda db: discard(db, find(db, row_id, kind), only_count=dry_run)
+    )
+    return DeleteReport(counts)
+
+
+@store_method("prune", in_transaction=SyncError)
+async def prune(
+    database: AsyncDatabase, older_than: timedelta, *, progress: Progress | None = None
+) -> PruneReport:
+    """Free the space of the nodes and messages of invocations that ended this long ago.
+
+    Only rows that the server confirms it has unaltered are removed. A `pull` of their run or
+    workflow brings them back.
+    """
+    from lucky_sync import operations
+    from lucky_sync.maintenance import prune as pruning
+
+    before, listener = cutoff_for(older_than), sync_lock.listener(progress)
+    async with operations.linked(database, listener) as link:
+        return await pruning.prune(link, before, lambda done: listener.advanced("Pruning", done))

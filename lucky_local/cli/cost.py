@@ -1,0 +1,59 @@
+"""`lucky cost`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from lucky_local.cli import listing, output
+from lucky_local.cli.cells import Dollars
+from lucky_local.cli.listing import RunFilter, Since, Until, WorkflowFilter, resolve_id
+from lucky_local.cli.options import Db, Json, open_store
+
+app = typer.Typer()
+
+
+@app.command()
+def cost(
+    by: Annotated[
+        Literal["model", "node", "workflow", "day"], typer.Option(help="Days are in UTC.")
+    ] = "model",
+    workflow: WorkflowFilter = None,
+    run: RunFilter = None,
+    since: Since = None,
+    until: Until = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Add up cost and tokens."""
+    listing.check_time_range(since, until)
+    with open_store(db) as store:
+        lines = store.cost(
+            by,
+            workflow_id=resolve_id(store, "Workflow", workflow),
+            run_id=resolve_id(store, "EvolutionRun", run),
+            since=since,
+            until=until,
+        )
+    if as_json:
+        output.as_json(lines)
+        return
+    groups = [(f"(no {by})" if line.key is None else line.key, [line]) for line in lines]
+    listing.table(
+        ("DAY (UTC)" if by == "day" else by.upper(), "COST", "CALLS", "TOKENS IN", "TOKENS OUT"),
+        (
+            (
+                label,
+                Dollars(sum(line.usd_cost for line in group)),
+                sum(line.node_invocations for line in group),
+                sum(line.input_tokens for line in group),
+                sum(line.output_tokens for line in group),
+            )
+            for label, group in (groups and [*groups, ("Total", lines)])
+        ),
+        "No cost is recorded.",
+    )
+    if unitemized := sum(line.unitemized_usd_cost for line in lines):
+        output.say(
+            f"\n{Dollars(unitemized)} of this is on no node, so it has no model or tokens: it was "
+            "recorded on the invocation alone, or the nodes were pruned."
+        )

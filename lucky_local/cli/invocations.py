@@ -1,0 +1,82 @@
+"""`lucky invocations`."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+import typer
+
+from lucky_local._internal import seconds
+from lucky_local.cli import listing, output
+from lucky_local.cli.cells import Dollars, preview, short, took
+from lucky_local.cli.listing import (
+    PAGE_SIZE,
+    Limit,
+    Offset,
+    RunFilter,
+    Since,
+    Until,
+    WorkflowFilter,
+    resolve_id,
+)
+from lucky_local.cli.options import Db, Json, open_store
+
+app = typer.Typer()
+
+
+@app.command()
+def invocations(
+    status: Annotated[
+        Literal["queued", "running", "completed", "failed", "rolled_back"] | None,
+        typer.Option(help="Only with this status."),
+    ] = None,
+    workflow: WorkflowFilter = None,
+    version: Annotated[str | None, typer.Option(metavar="ID", help="Only of this version.")] = None,
+    run: RunFilter = None,
+    generation: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only of this generation.")
+    ] = None,
+    case: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only on this dataset record.")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only with this text in a message.")
+    ] = None,
+    limit: Limit = PAGE_SIZE,
+    offset: Offset = 0,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List invocations, newest first."""
+    listing.check_time_range(since, until)
+    with open_store(db) as store:
+        matching = partial(
+            store.list_invocations,
+            workflow_id=resolve_id(store, "Workflow", workflow),
+            wf_version_id=resolve_id(store, "WorkflowVersion", version),
+            run_id=resolve_id(store, "EvolutionRun", run),
+            generation_id=resolve_id(store, "Generation", generation),
+            dataset_record_id=resolve_id(store, "DatasetRecord", case),
+            status=status,
+            since=since,
+            until=until,
+            search=search,
+        )
+        found, more = listing.page(matching, limit, offset)
+    if as_json:
+        output.as_json([vars(row) | {"score": row.score} for row in found])
+    else:
+        listing.table(
+            ("INVOCATION", "VERSION", "STATUS", "STARTED", "TOOK", "SCORE", "COST", "INPUT"),
+            (
+                (
+                    *(row.wf_invocation_id, short(row.wf_version_id), row.status, row.start_time),
+                    *(took(seconds(row)), row.score, Dollars(row.usd_cost)),
+                    preview(row.workflow_input, 32),
+                )
+                for row in found
+            ),
+            "No invocations match.",
+        )
+    listing.note_next_page(more)
