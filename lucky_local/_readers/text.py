@@ -69,7 +69,7 @@ def format_suffix(path: Path) -> str:
 
 @contextmanager
 def open_binary(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
-    """A file's bytes, decompressed if its name ends in `.gz`."""
+    """A file's bytes, decompressed if it is a gzip file or its name ends in `.gz`."""
     try:
         raw = path.open("rb")
     except FileNotFoundError:
@@ -77,7 +77,7 @@ def open_binary(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     with raw:
-        if path.suffix.lower() != ".gz":
+        if path.suffix.lower() != ".gz" and raw.peek(2)[:2] != b"\x1f\x8b":
             yield raw
             return
         try:
@@ -97,13 +97,21 @@ def open_text(
 ) -> Iterator[Text]:
     """`advice` is what to tell someone whose file cannot be decoded."""
     path = Path(file)
-    with open_binary(path) as raw:
-        try:
-            stream = TextIOWrapper(
-                raw, encoding or json.detect_encoding(raw.peek(4)[:4]), "surrogateescape"
-            )
-        except LookupError:
-            message = f"encoding {encoding!r} is unknown. Name one such as cp1252 or utf-16."
-            raise InvalidInput(message, "encoding") from None
-        with stream:
-            yield Text(path, stream, advice)
+    with open_binary(path) as raw, as_text(path, raw, advice, encoding) as text:
+        yield text
+
+
+@contextmanager
+def as_text(
+    path: Path, raw: BufferedReader | gzip.GzipFile, advice: str, encoding: str | None = None
+) -> Iterator[Text]:
+    """The text of a file that `open_binary` has opened."""
+    try:
+        stream = TextIOWrapper(
+            raw, encoding or json.detect_encoding(raw.peek(4)[:4]), "surrogateescape"
+        )
+    except LookupError:
+        message = f"encoding {encoding!r} is unknown. Name one such as cp1252 or utf-16."
+        raise InvalidInput(message, "encoding") from None
+    with stream:
+        yield Text(path, stream, advice)
