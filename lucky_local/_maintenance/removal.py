@@ -11,7 +11,7 @@ from lucky_local._team import sync_lock
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.errors import SyncError
 from lucky_schema.kinds import ID, Choice
-from lucky_sync.maintenance.delete import KINDS, discard, find
+from lucky_sync.maintenance.delete import KINDS, delete_unsynced, find
 from lucky_sync.reports import PruneReport
 
 
@@ -42,7 +42,7 @@ async def delete(
     if kind is not None:
         Choice(*KINDS).encode(kind, "kind")
     counts = await sync_lock.write(
-        database, lambda db: discard(db, find(db, row_id, kind), only_count=dry_run)
+        database, lambda db: delete_unsynced(db, find(db, row_id, kind), only_count=dry_run)
     )
     return DeleteReport(counts)
 
@@ -60,5 +60,5 @@ async def prune(
     from lucky_sync.maintenance import prune as pruning
 
     before, listener = cutoff_for(older_than), sync_lock.listener(progress)
-    async with operations.linked(database, listener) as link:
+    async with operations.locked_link(database, listener) as link:
         return await pruning.prune(link, before, lambda done: listener.advanced("Pruning", done))

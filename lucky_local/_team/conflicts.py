@@ -51,9 +51,9 @@ async def keep_mine(
 
     key = await database.read(lambda db: conflicts.find(db, id, table))
     listener = sync_lock.listener(progress)
-    async with operations.linked(database, listener) as link:
+    async with operations.locked_link(database, listener) as link:
         pusher = Pusher(link, replacing=await conflicts.keep_mine(link, key))
-        return await operations.exchange(link, pusher, False, listener)
+        return await operations.transfer_and_count(link, pusher, False, listener)
 
 
 @store_method("conflicts.keep_theirs", in_transaction=SyncError)
@@ -65,5 +65,5 @@ async def keep_theirs(database: AsyncDatabase, id: str, *, table: str | None = N
     from lucky_sync import operations
 
     key = await database.read(lambda db: conflicts.find(db, id, table))
-    async with operations.linked(database, sync_lock.listener(None)) as link:
+    async with operations.locked_link(database, sync_lock.listener(None)) as link:
         await conflicts.keep_theirs(link, key)

@@ -1,4 +1,4 @@
-"""The lines of an export: a header, a line for each row, and an end that counts the rows.
+"""Reads and writes the export format: a header, a line for each row, and a final row count.
 
 Exports outlive releases, so a change here that an older reader would misread needs a new VERSION.
 """
@@ -17,7 +17,7 @@ from lucky_schema.kinds import BYTES, JSON, TIME, Stored, refuse, stamp
 from lucky_sync.encoding import wire
 
 FORMAT, VERSION = "lucky-local export", 1
-LONGEST_LINE = 128 * 1024 * 1024  # a full row of control characters, each written as six
+MAX_LINE_BYTES = 128 * 1024 * 1024  # a full row of control characters, each written as six
 
 Mark = Literal["sent", "local", "private"]
 """The row is on the server; it was kept local; it is a workflow under a privacy rule."""
@@ -91,7 +91,7 @@ class Reader:
 
     def __init__(self, text: Text) -> None:
         self._text = text
-        numbered = enumerate(text.lines(LONGEST_LINE), 1)
+        numbered = enumerate(text.lines(MAX_LINE_BYTES), 1)
         self._lines = ((number, line) for number, line in numbered if not line.isspace())
         self.header = self._header(*next(self._lines, (1, "")))
 

@@ -1,4 +1,4 @@
-"""Writing an export."""
+"""Exports a store, a run or a workflow as JSON Lines."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class _Marks:
         self.pruned += entry.pruned_at is not None
         if table.name == "Workflow" and row_id in self._private:
             return "private"
-        if self._any_local and (hold := outbox.hold_on(self._db, key)) and hold.why == "local":
+        if self._any_local and (hold := outbox.get_hold(self._db, key)) and hold.why == "local":
             return "local"
         return "sent" if entry.relation else None
 

@@ -1,4 +1,4 @@
-"""One row for each invocation, for pandas or a spreadsheet."""
+"""Exports invocations as CSV, one row each, for pandas or a spreadsheet."""
 
 import codecs
 import csv
@@ -18,7 +18,7 @@ from lucky_schema.errors import warn
 from lucky_schema.kinds import TIME
 from lucky_schema.tables.workflows import SCORE_SQL
 
-LONGEST_CELL = 32_000
+MAX_CELL_LENGTH = 32_000
 """In UTF-16 units. Excel holds 32,767, and spills the rest into the rows below."""
 _CUT = "…[cut]"
 
@@ -77,19 +77,19 @@ class _Cells:
     def __init__(self) -> None:
         self.cut = 0
 
-    def harmless(self, value: object) -> object:
-        """Text that no spreadsheet runs or spills, and that no terminal obeys."""
+    def sanitize(self, value: object) -> object:
+        """Escape formulas and control characters, and truncate what a cell cannot hold."""
         if not isinstance(value, str):
             return value
-        text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", value[: LONGEST_CELL + 1])
+        text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", value[: MAX_CELL_LENGTH + 1])
         if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text):
             text = f"'{text}"
         if (
-            len(text) > LONGEST_CELL // 2
-            and len(units := text.encode("utf-16-le")) > 2 * LONGEST_CELL
+            len(text) > MAX_CELL_LENGTH // 2
+            and len(units := text.encode("utf-16-le")) > 2 * MAX_CELL_LENGTH
         ):
             self.cut += 1
-            return units[: 2 * LONGEST_CELL].decode("utf-16-le", "ignore") + _CUT
+            return units[: 2 * MAX_CELL_LENGTH].decode("utf-16-le", "ignore") + _CUT
         return text
 
 
@@ -117,12 +117,12 @@ def export_csv(
             table.writerow(_COLUMNS)
             for done, stored in enumerate(db.execute(sql, values), 1):
                 row = _flat(dict(zip(_COLUMNS, stored, strict=True)))
-                table.writerow(map(cells.harmless, row.values()))
+                table.writerow(map(cells.sanitize, row.values()))
                 if done % REPORT_EVERY == 0:
                     report("Exporting", done, total)
         if cells.cut:
             warn(
-                f"{cells.cut:,} of the cells were cut to {LONGEST_CELL:,} characters, to fit a "
+                f"{cells.cut:,} of the cells were cut to {MAX_CELL_LENGTH:,} characters, to fit a "
                 "spreadsheet. An export as JSON Lines holds them whole."
             )
         return ExportReport(str(path), total, {"WorkflowInvocation": total})

@@ -1,4 +1,4 @@
-"""Reading an export into a store: check the whole file, check it against the store, then write."""
+"""Imports a JSON Lines export: validates the file, checks for conflicts, then writes."""
 
 import marshal
 from collections import Counter, deque
@@ -31,12 +31,12 @@ class ImportReport:
     added: int
     updated: int
     unchanged: int
-    """Rows that the store already had, as they are or further on."""
+    """Rows that the store already had, unchanged or in a newer state."""
     left_to_source: int
     """Added or updated rows that this store will not send, since another one does."""
 
 
-def _tangled() -> set[str]:
+def _cyclic_tables() -> set[str]:
     """Tables whose rows may come before their parents, and so must share one commit."""
     names = list(TABLES)
     return {
@@ -56,28 +56,28 @@ def import_jsonl(steps: Steps, path: FilePath, *, progress: Progress | None = No
             reader = Reader(text)
             total = 0
             for total, line in enumerate(reader, 1):
-                if not _keep(stage, line):
+                if not _stage_line(stage, line):
                     row = rows.describe(line.table, line.record[line.table.key])
                     raise text.fault(line.number, f"{row} repeats an earlier line.")
                 if total % REPORT_EVERY == 0:
                     report("Reading", total, None)
 
         def lines(activity: str) -> Iterator[Line]:
-            for done, line in enumerate(_kept(stage), 1):
+            for done, line in enumerate(_staged_lines(stage), 1):
                 if done % REPORT_EVERY == 0:
                     report(activity, done, total)
                 yield line
 
         merge = partial(Merge, header=reader.header)
         steps.read(lambda db: _check(db, merge(db), stage, lines("Checking"), path))
-        tally: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
         for commit in _commits(lines("Storing")):
-            tally += steps.write(partial(_write, merge, commit, path))
-    changed = tally["added"] + tally["updated"]
-    return ImportReport(total, tally["added"], tally["updated"], total - changed, tally["left"])
+            counts += steps.write(partial(_write, merge, commit, path))
+    changed = counts["added"] + counts["updated"]
+    return ImportReport(total, counts["added"], counts["updated"], total - changed, counts["left"])
 
 
-def _keep(stage: Scratch, line: Line) -> bool:
+def _stage_line(stage: Scratch, line: Line) -> bool:
     table, record = line.table, line.record
     attempt = None
     if table.name == "NodeInvocation" and record["wf_invocation_id"]:
@@ -88,7 +88,7 @@ def _keep(stage: Scratch, line: Line) -> bool:
     return bool(stage.execute(sql, *values, content, attempt).rowcount)
 
 
-def _kept(stage: Scratch) -> Iterator[Line]:
+def _staged_lines(stage: Scratch) -> Iterator[Line]:
     sql = "SELECT number, record, mark FROM lines WHERE tbl = ? ORDER BY number"
     for table in TABLES.values():
         for number, content, mark in stage.execute(sql, table.name):
@@ -124,17 +124,17 @@ def _check(
 
 
 def _commits(lines: Iterable[Line]) -> Iterator[Iterable[Line]]:
-    """A small file is one commit. In a big one, other writers get their turn between them."""
+    """A small file is one commit. In a big one, other writers can write between commits."""
     parts = batches(lines, _size)
     ahead = deque(islice(parts, 2))
     if len(ahead) < 2:
         yield from ahead
         return
-    tangled = _tangled()
+    cyclic = _cyclic_tables()
     # Popping lets go of the first two batches once they are written.
     every = chain.from_iterable(chain((ahead.popleft() for _ in range(2)), parts))
-    for is_tangled, group in groupby(every, lambda line: line.table.name in tangled):
-        yield from [group] if is_tangled else batches(group, _size)  # noqa: B031 (one branch runs)
+    for is_cyclic, group in groupby(every, lambda line: line.table.name in cyclic):
+        yield from [group] if is_cyclic else batches(group, _size)  # noqa: B031 (one branch runs)
 
 
 def _size(line: Line) -> int:

@@ -1,4 +1,4 @@
-"""What becomes of each row of an export, and whether this store is the one to send it."""
+"""Decides whether each imported row is added, updated or skipped, and whether to sync it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,22 +7,22 @@ from sqlite3 import Connection
 from lucky_local._recording.dsl_nodes import NODE_VERSIONS, node_drafts
 from lucky_local._transfer.export_format import Header, Line
 from lucky_local._transfer.exporting import server_of
-from lucky_local._transfer.reconciling import Copies, note_imported
+from lucky_local._transfer.reconciling import RowMerger, record_imported
 from lucky_schema.catalog import PRUNABLE, Record
 from lucky_schema.engine import rows
 from lucky_schema.errors import Conflict
 from lucky_schema.kinds import JSON
-from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.local import outbox, state
 from lucky_sync.privacy import rules as privacy_rules
 
 
 class Merge:
-    """Within one read or one write."""
+    """Plans and applies an import's rows. Use one instance for each read or write transaction."""
 
     def __init__(self, db: Connection, header: Header) -> None:
         self._db, self._exported_at = db, header.exported_at
-        self._likeness = Likeness(db, adopted=False)
+        self._comparer = RowComparer(db, adopted=False)
         server = server_of(db)
         self._syncs = server is not None
         self._same_server = self._syncs and server == header.server
@@ -35,12 +35,12 @@ class Merge:
         if stored is None:
             if self._was_removed(line):
                 return False, {}
-            self._refuse_rival(line)
+            self._check_unique(line)
             return True, record
         if stored == record:
             return False, {}
-        copies = Copies(self._db, table, stored, record, self._exported_at)
-        changes, conflicts = copies.reconcile(self._likeness)
+        merger = RowMerger(self._db, table, stored, record, self._exported_at)
+        changes, conflicts = merger.reconcile(self._comparer)
         if conflicts:
             row, names = rows.describe(table, row_id), ", ".join(conflicts)
             raise Conflict(f"{row} is in the store with a different {names}.", conflicts)
@@ -67,24 +67,24 @@ class Merge:
                 return True
         return self._invocation_of(line).pruned_at is not None
 
-    def _refuse_rival(self, line: Line) -> None:
+    def _check_unique(self, line: Line) -> None:
         table, record = line.table, line.record
         names = table.declared.unique
         if not names or record.get("status") == "deleted":
             return
         condition = " AND ".join(f"{name} = ?" for name in names)
         sql = f'SELECT "{table.key}" FROM {table.quoted} WHERE {condition}'
-        if rival := self._db.execute(sql, [record[name] for name in names]).fetchone():
+        if existing := self._db.execute(sql, [record[name] for name in names]).fetchone():
             shared = ", ".join(f"{name} {record[name]!r}" for name in names)
             raise Conflict(
-                f"{rows.describe(table, record[table.key])} has the {shared} of {rival[0]!r}, "
+                f"{rows.describe(table, record[table.key])} has the {shared} of {existing[0]!r}, "
                 "which is in the store.",
                 names,
             )
 
     def apply(self, lines: Iterable[Line]) -> Counter[str]:
-        """The triggers would refuse a teammate's row its progress; `plan` keeps their rules."""
-        tally: Counter[str] = Counter()
+        """Write with the triggers off, as they forbid updating a teammate's row. `plan` checks."""
+        counts: Counter[str] = Counter()
         db = self._db
         with state.rules_off(db):
             for line in lines:
@@ -94,10 +94,10 @@ class Merge:
                 elif values:
                     self._update(line, values)
                 if values:
-                    tally["added" if is_new else "updated"] += 1
-                    tally["left"] += self._settle(line, is_new)
-                note_imported(db, line.table, line.record, self._exported_at)
-        return tally
+                    counts["added" if is_new else "updated"] += 1
+                    counts["left"] += self._set_sync_state(line, is_new)
+                record_imported(db, line.table, line.record, self._exported_at)
+        return counts
 
     def _update(self, line: Line, changes: Record) -> None:
         db, table = self._db, line.table
@@ -110,8 +110,8 @@ class Merge:
             for node_id in old.keys() - new.keys():
                 rows.delete(db, NODE_VERSIONS, old[node_id].stored[NODE_VERSIONS.key])
 
-    def _settle(self, line: Line, is_new: bool) -> bool:
-        """Keep a row from being sent where that is not this store's to do. True if another's.
+    def _set_sync_state(self, line: Line, is_new: bool) -> bool:
+        """Unqueue a row that this store must not push. Returns True if another store will.
 
         The server takes a row's changes, and an invocation's nodes and messages, from its owner
         alone. Our copy may also be behind the server's by now, and would be refused.

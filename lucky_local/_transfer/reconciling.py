@@ -1,4 +1,4 @@
-"""Two copies of one row, one stored and one in an export: which is ahead, column by column."""
+"""Merges a stored row with its copy in an export, by finding which is newer in each column."""
 
 import hashlib
 from sqlite3 import Connection
@@ -11,15 +11,15 @@ from lucky_schema.dsl_memory import without_memory
 from lucky_schema.engine import rows
 from lucky_schema.kinds import JSON, TIME, Stored
 from lucky_schema.tables.workflows import FINISHED
-from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.encoding.row_comparison import RowComparer
 
 _Side = Literal["stored", "file"] | None
 
-_JUDGED = {*TABLES["WorkflowInvocation"].declared.writable, "notes"}
+_ANNOTATIONS = {*TABLES["WorkflowInvocation"].declared.writable, "notes"}
 _IDENTITY = {"wf_version_id", "wf_invocation_id", "run_id", "generation_id", "node_id"}
 _IDENTITY |= {"attempt_no", "start_time"}
 _VERSIONS = ("WorkflowVersion", "NodeVersion")
-_AT_FIRST: Record = {"status": "running", "usd_cost": 0.0}
+_INITIAL_VALUES: Record = {"status": "running", "usd_cost": 0.0}
 _DIGEST = 8
 
 
@@ -33,7 +33,7 @@ def _digest(value: Stored) -> bytes:
     return hashlib.blake2b(repr(value).encode(), digest_size=_DIGEST).digest()
 
 
-def note_imported(db: Connection, table: Table[Any], record: Record, exported_at: str) -> None:
+def record_imported(db: Connection, table: Table[Any], record: Record, exported_at: str) -> None:
     if table.declared.writable:
         db.execute(
             """INSERT INTO lucky_imported VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -43,7 +43,7 @@ def note_imported(db: Connection, table: Table[Any], record: Record, exported_at
         )
 
 
-class Copies:
+class RowMerger:
     def __init__(
         self, db: Connection, table: Table[Any], stored: Record, file: Record, exported_at: str
     ) -> None:
@@ -54,18 +54,18 @@ class Copies:
         each = (digests[start : start + _DIGEST] for start in range(0, len(digests), _DIGEST))
         self._last_imported = dict(zip(table.columns, each, strict=False))
 
-    def reconcile(self, likeness: Likeness) -> tuple[Record, list[str]]:
+    def reconcile(self, comparer: RowComparer) -> tuple[Record, list[str]]:
         """The values to take from the file, and the columns that are in conflict."""
         table, stored, file = self._table, self._stored, self._file
         # Either may be a pulled copy, which differs from its original in what was redacted.
-        differing = likeness.differences(table, stored, file)
+        differing = comparer.differences(table, stored, file)
         if differing:
-            also = likeness.differences(table, file, stored)
+            also = comparer.differences(table, file, stored)
             differing = [name for name in differing if name in also]
         changes: Record = {}
         conflicts = []
         for name in differing:
-            side = self._ahead(name)
+            side = self._newer_side(name)
             if side == "file":
                 changes[name] = file[name]
             elif side is None and name != "updated_at" and not self._is_personal(name):
@@ -81,7 +81,7 @@ class Copies:
             return JSON.same(*map(jsonvalue.dumps, dsls))
         return name == "memory" or (self._table.name, name) == ("Workflow", "description")
 
-    def _ahead(self, name: str) -> _Side:
+    def _newer_side(self, name: str) -> _Side:
         table, stored, file = self._table, self._stored, self._file
         if table.name == "checkpoint_lineages" and name == "status":
             return "stored"  # an import deletes no thread, and brings none back
@@ -92,7 +92,7 @@ class Copies:
         if name in table.declared.writable or self._is_personal(name):
             return self._changed_last(name)
         if table.name in _VERSIONS:
-            side = self._changed_last(name) if self._is_one_origin else None
+            side = self._changed_last(name) if self._has_same_origin else None
             return (
                 None if side == "file" and has_run(self._db, str(stored["wf_version_id"])) else side
             )
@@ -107,7 +107,7 @@ class Copies:
         return None
 
     @property
-    def _is_one_origin(self) -> bool:
+    def _has_same_origin(self) -> bool:
         return self._stored.get("created_at") == self._file.get("created_at")
 
     def _changed_last(self, name: str) -> _Side:
@@ -117,8 +117,8 @@ class Copies:
         if _stage(stored) != _stage(file):
             side: _Side = "file" if _stage(file) > _stage(stored) else "stored"
             ahead, behind = (file, stored) if side == "file" else (stored, file)
-            # What was said of a row while it ran does not give way to its ending alone.
-            if name not in _JUDGED or behind[name] is None:
+            # A fitness or note that was set while the row ran survives a copy that merely ended.
+            if name not in _ANNOTATIONS or behind[name] is None:
                 return side
             if last is None and ahead[name] is not None:
                 return side
@@ -133,13 +133,13 @@ class Copies:
         return self._filled_in(name) or (None if last else self._later_updated())
 
     def _filled_in(self, name: str) -> _Side:
-        blank = (None, _AT_FIRST.get(name))
+        blank = (None, _INITIAL_VALUES.get(name))
         if self._file[name] in blank:
             return "stored"
         return "file" if self._stored[name] in blank else None
 
     def _later_updated(self) -> _Side:
         stored, file = self._stored.get("updated_at"), self._file.get("updated_at")
-        if stored == file or not self._is_one_origin:
+        if stored == file or not self._has_same_origin:
             return None
         return "file" if TIME.decode(file) > TIME.decode(stored) else "stored"

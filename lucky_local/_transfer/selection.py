@@ -1,4 +1,4 @@
-"""The rows of a run or a workflow, with all that they need in another store."""
+"""Selects the rows to export for a run or a workflow, with every row that they refer to."""
 
 from collections.abc import Iterator
 from sqlite3 import Connection
@@ -23,8 +23,8 @@ _PARTS = {
     for name in TABLES
 }
 """For each table, the tables and columns of the rows that are exported with its rows."""
-_WANTED = """CREATE TABLE wanted (turn INTEGER PRIMARY KEY, tbl TEXT, place INTEGER,
-    UNIQUE (tbl, place))"""
+_WANTED = """CREATE TABLE wanted (position INTEGER PRIMARY KEY, tbl TEXT, row_number INTEGER,
+    UNIQUE (tbl, row_number))"""
 
 Scope = tuple[str, Stored] | None
 """The table and ID of a run or a workflow, or None for everything."""
@@ -57,27 +57,31 @@ def selected(db: Connection, scope: Scope) -> Iterator[tuple[Table[Any], Record]
             if path == () or (path and path[0].owner.name not in _exported_with(table)):
                 _want(db, wanted, table.name, table.within(scope[0]), scope[1])
         _complete(db, wanted)
-        sql = "SELECT place FROM wanted WHERE tbl = ? ORDER BY place"
+        sql = "SELECT row_number FROM wanted WHERE tbl = ? ORDER BY row_number"
         for table in TABLES.values():
-            for (place,) in wanted.execute(sql, table.name):
-                yield table, _at(db, table, place)
+            for (row_number,) in wanted.execute(sql, table.name):
+                yield table, _at(db, table, row_number)
 
 
 def _want(db: Connection, wanted: Scratch, name: str, condition: str, value: Stored) -> None:
-    for (place,) in db.execute(f'SELECT rowid FROM "{name}" WHERE {condition}', (value,)):
-        wanted.execute("INSERT OR IGNORE INTO wanted (tbl, place) VALUES (?, ?)", name, place)
+    for (row_number,) in db.execute(f'SELECT rowid FROM "{name}" WHERE {condition}', (value,)):
+        wanted.execute(
+            "INSERT OR IGNORE INTO wanted (tbl, row_number) VALUES (?, ?)", name, row_number
+        )
 
 
-def _at(db: Connection, table: Table[Any], place: int) -> Record:
-    return table.record(db.execute(f"{table.select} WHERE rowid = ?", (place,)).fetchone())
+def _at(db: Connection, table: Table[Any], row_number: int) -> Record:
+    return table.record(db.execute(f"{table.select} WHERE rowid = ?", (row_number,)).fetchone())
 
 
 def _complete(db: Connection, wanted: Scratch) -> None:
     """Add each wanted row's parents and parts, and then theirs."""
-    turn = 0
-    sql = "SELECT turn, tbl, place FROM wanted WHERE turn > ? ORDER BY turn LIMIT 1"
-    while found := wanted.execute(sql, turn).fetchone():
-        turn, table = found[0], TABLES[found[1]]
+    position = 0
+    sql = (
+        "SELECT position, tbl, row_number FROM wanted WHERE position > ? ORDER BY position LIMIT 1"
+    )
+    while found := wanted.execute(sql, position).fetchone():
+        position, table = found[0], TABLES[found[1]]
         record = _at(db, table, found[2])
         for column, parent in table.parents.items():
             if record[column] is not None:

@@ -1,4 +1,4 @@
-"""Whole operations against the server: take the turn, greet, work, and note how it went."""
+"""Runs one sync, pull or verify: takes the sync lock, checks the server, and saves the outcome."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -35,25 +35,25 @@ QUIET = Progress()
 
 
 @asynccontextmanager
-async def linked(
+async def locked_link(
     database: AsyncDatabase,
     progress: Progress = QUIET,
     *,
     resend: bool = False,
-    expect_losses: bool = False,
+    allow_lost_rows: bool = False,
 ) -> AsyncIterator[Link]:
-    """A link that has the file's turn and has greeted the server."""
+    """Take the file's sync lock, connect, and check the server."""
     async with (
         connect(database, settings.load()) as link,
         locks.turn(database.blocking, progress.on_wait),
     ):
-        await link.greet(resend=resend, expect_losses=expect_losses)
+        await link.handshake(resend=resend, allow_lost_rows=allow_lost_rows)
         yield link
 
 
 @asynccontextmanager
-async def noting_problems(database: AsyncDatabase) -> AsyncIterator[None]:
-    """Keep the reason that a sync stopped, for `lucky status`."""
+async def recording_errors(database: AsyncDatabase) -> AsyncIterator[None]:
+    """Save the error that stopped a sync, for `lucky status`."""
     try:
         yield
     except PersistenceError as error:
@@ -67,15 +67,22 @@ async def noting_problems(database: AsyncDatabase) -> AsyncIterator[None]:
 async def sync(
     database: AsyncDatabase, *, pull: bool = False, resend: bool = False, progress: Progress = QUIET
 ) -> SyncReport:
-    async with noting_problems(database), linked(database, progress, resend=resend) as link:
-        return await exchange(link, Pusher(link), pull, progress)
+    async with recording_errors(database), locked_link(database, progress, resend=resend) as link:
+        return await transfer_and_count(link, Pusher(link), pull, progress)
 
 
-async def exchange(
-    link: Link, pusher: Pusher, pull: bool, progress: Progress = QUIET, *, always_note: bool = True
+async def transfer_and_count(
+    link: Link,
+    pusher: Pusher,
+    pull: bool,
+    progress: Progress = QUIET,
+    *,
+    always_record_success: bool = True,
 ) -> SyncReport:
-    """Push, perhaps pull, and count what is left."""
-    report = await carry(link, pusher, pull, progress, always_note=always_note)
+    """Push, pull if asked, and count the rows that remain unsent."""
+    report = await transfer(
+        link, pusher, pull, progress, always_record_success=always_record_success
+    )
     left = await link.database.read(status.backlog)
     report.checkpoints_unsent = left.checkpoints_unsent
     report.pending, report.kept_local = left.pending, left.kept_local
@@ -83,10 +90,15 @@ async def exchange(
     return report
 
 
-async def carry(
-    link: Link, pusher: Pusher, pull: bool, progress: Progress = QUIET, *, always_note: bool = True
+async def transfer(
+    link: Link,
+    pusher: Pusher,
+    pull: bool,
+    progress: Progress = QUIET,
+    *,
+    always_record_success: bool = True,
 ) -> SyncReport:
-    """`exchange` without the count, which takes longer the more rows stay behind."""
+    """Push, and pull if asked. Skips the count of unsent rows, which is slow on a large backlog."""
     database, report = link.database, SyncReport(identity=link.identity)
     total = None
     if progress.on_advance:
@@ -97,12 +109,12 @@ async def carry(
     if pull:
         report.pulled = PullReport()
         await _puller(link, report.pulled, progress).everything()
-    if always_note or report.sent:
-        await database.write(_note_success)
+    if always_record_success or report.sent:
+        await database.write(_record_success)
     return report
 
 
-def _note_success(db: Connection) -> None:
+def _record_success(db: Connection) -> None:
     state.put(db, "last_sync", stamp(now()))
     state.put(db, "problem", None)
 
@@ -116,7 +128,7 @@ async def pull(
 ) -> PullReport:
     """Everything, or each of the runs, workflows and threads that `scopes` names."""
     report = PullReport()
-    async with linked(database, progress) as link:
+    async with locked_link(database, progress) as link:
         puller = _puller(link, report, progress)
         for kind, subject_id in scopes:
             if kind == "thread":
@@ -132,11 +144,11 @@ async def verify(
     database: AsyncDatabase, *, repair: bool = False, progress: Progress = QUIET
 ) -> VerifyReport:
     report = VerifyReport()
-    async with linked(database, progress, expect_losses=True) as link:
+    async with locked_link(database, progress, allow_lost_rows=True) as link:
         verifier = Verifier(link, report, repair)
         await verifier.run(lambda: progress.advanced("Checking", report.checked))
         if repair:
-            await carry(link, Pusher(link), pull=False, progress=progress)
+            await transfer(link, Pusher(link), pull=False, progress=progress)
             report.repaired = await verifier.count_repaired()
         left = await database.read(partial(status.backlog, system=False))
     report.unsent = left.pending + left.set_aside + left.waiting

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-MOST_LISTED = 1000
+MAX_LISTED = 1000
 """A report lists at most this many rows of a kind, and counts them all."""
 
 
@@ -26,7 +26,7 @@ class PullReport:
 
     def skip(self, problem: RowProblem) -> None:
         self.skipped += 1
-        if len(self.problems) < MOST_LISTED:
+        if len(self.problems) < MAX_LISTED:
             self.problems.append(problem)
 
 

@@ -1,4 +1,4 @@
-"""Where a file stands with its server, from the file alone."""
+"""Counts the rows that are pending, set aside or kept local, without using the network."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -31,7 +31,7 @@ class Backlog(NamedTuple):
 
 
 def backlog(db: Connection, *, system: bool = True) -> Backlog:
-    """Without `system`, checkpoints are not counted. They may pile up, unsent, for good."""
+    """Without `system`, checkpoints are not counted. Without a key they are never sent."""
     rules, held = privacy_rules.load(db), Counter[str](dict(db.execute(_HELD)))
     for cause, count in outbox.waiters(db).items():
         held["kept_local" if outbox.stays_local(db, cause) else "waiting"] += count
@@ -85,7 +85,7 @@ def sync_status(db: Connection) -> SyncStatus:
 
 
 def daemon_pid(db: Connection) -> int | None:
-    """Its lock tells whether it is alive, since one that was killed leaves its note behind."""
+    """The running daemon's PID. A killed one leaves its PID behind, so the lock is checked too."""
     pid: int | None = state.get(db, "daemon")
     if pid is None:
         return None

@@ -167,7 +167,9 @@ def test_a_second_prune_frees_the_space_that_an_interrupted_one_left(lucky, mine
         raise InterruptedError
 
     async def interrupted():
-        async with operations.linked(AsyncDatabase(mine.store._database), operations.QUIET) as link:
+        async with operations.locked_link(
+            AsyncDatabase(mine.store._database), operations.QUIET
+        ) as link:
             await prune(link, datetime(2021, 1, 1, tzinfo=UTC), interrupt)
 
     with mine.settings(), pytest.raises(InterruptedError):

@@ -173,7 +173,7 @@ def test_a_keep_mine_that_is_killed_leaves_the_clash_as_it_was(second, server, r
         from lucky_local.cli import main
         from lucky_sync.outbound import receipt
 
-        receipt.settle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        receipt.apply_receipt = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         main()
     """
     command = [sys.executable, "-c", program, "conflicts", "keep-mine", "wfi_1"]

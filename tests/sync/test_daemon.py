@@ -32,7 +32,7 @@ def run(mine, proxy, monkeypatch, caplog):
     caplog.set_level(logging.INFO, daemon_loop.log.name)
     monkeypatch.setattr(daemon_loop, "LOOK_EVERY", 0.05)
     monkeypatch.setattr(daemon_loop, "PULL_EVERY", 0.05)
-    monkeypatch.setattr(calls, "PAUSE", 0)
+    monkeypatch.setattr(calls, "RETRY_WAIT_SECONDS", 0)
     with ExitStack() as stopping:
 
         def start_daemon(**options):
@@ -153,7 +153,7 @@ def test_waits_grow_with_jitter_up_to_a_minute(file_store):
 
 
 def test_retry_after_is_honoured_with_no_further_write(run, mine, proxy, monkeypatch):
-    monkeypatch.setattr(calls, "LONGEST_PAUSE", 0)
+    monkeypatch.setattr(calls, "MAX_RETRY_WAIT_SECONDS", 0)
     add_version(mine.store)
     proxy.on("lucky_push", answer(429, headers={"retry-after": "1"}))
     run()

@@ -16,7 +16,7 @@ from tests.sync.sides import assert_same, ids, on_server, set_aside
 
 @pytest.fixture(autouse=True)
 def _invocation(mine, monkeypatch):
-    monkeypatch.setattr(calls, "PAUSE", 0)
+    monkeypatch.setattr(calls, "RETRY_WAIT_SECONDS", 0)
     add_version(mine.store)
     start(mine.store)
 
@@ -94,7 +94,7 @@ def test_a_child_written_between_the_reads_of_two_tables_waits(mine, server, mon
 def test_rows_written_beside_overlapping_batches_are_not_set_aside(
     mine, server, proxy, monkeypatch
 ):
-    monkeypatch.setattr(push, "MOST_ROWS", 5)
+    monkeypatch.setattr(push, "MAX_BATCH_ROWS", 5)
     many_messages(mine, 60)
     names = iter(range(10))
     writing = during(lambda: add_invocation(mine.store, f"new{next(names)}"))

@@ -38,7 +38,7 @@ def as_account(laptop, act):
 @pytest.fixture
 def saved(mine, proxy, monkeypatch):
     """The file of a login that `mine` uses in place of a password."""
-    monkeypatch.setattr(calls, "PAUSE", 0)
+    monkeypatch.setattr(calls, "RETRY_WAIT_SECONDS", 0)
     email, password = mine.env.pop("LUCKY_EMAIL"), mine.env.pop("LUCKY_PASSWORD")
     as_account(mine, lambda account: account.sign_in(email, password))
     add_version(mine.store)

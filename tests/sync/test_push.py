@@ -180,7 +180,7 @@ def test_memory_changes_after_a_version_has_run(mine, server):
 
 @pytest.mark.parametrize("rows", [1, 4, 2000])
 def test_generations_and_best_versions_arrive_at_any_batch_size(mine, server, monkeypatch, rows):
-    monkeypatch.setattr(push, "MOST_ROWS", rows)
+    monkeypatch.setattr(push, "MAX_BATCH_ROWS", rows)
     add_run(mine.store, generations=3)
     assert mine.sync().sent == len(in_file(mine.path))
     assert_same(mine, server)

@@ -68,7 +68,7 @@ class Daemon:
     async def _serve(self) -> None:
         """Sync until something fails. Settings are read anew, so mending them needs no restart."""
         async with (
-            operations.noting_problems(self._database),
+            operations.recording_errors(self._database),
             connect(self._database, settings.load()) as link,
         ):
             pusher = Pusher(link, self._batch_size)
@@ -99,13 +99,13 @@ class Daemon:
 
     async def _has_work(self, link: Link) -> bool:
         """The outbox itself is asked, so the daemon's own writes never look like work."""
-        tables = [table for _, lane in link.lanes() for table in lane]
+        tables = [table for _, lane in link.routes() for table in lane]
         return await self._database.read(partial(outbox.any_pending, tables=tables))
 
     async def _round(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
         async with locks.turn(self._database.blocking):
-            await link.greet()
-            self._tell(await operations.carry(link, pusher, pull, always_note=first))
+            await link.handshake()
+            self._tell(await operations.transfer(link, pusher, pull, always_record_success=first))
 
     def _tell(self, report: SyncReport) -> None:
         if report.sent:

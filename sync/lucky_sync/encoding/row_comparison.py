@@ -1,4 +1,4 @@
-"""Whether the server's copy of a row is this file's, allowing for what was redacted."""
+"""Compares a local row with the server's copy, ignoring differences that redaction caused."""
 
 from sqlite3 import Connection
 from typing import Any
@@ -12,8 +12,8 @@ from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.privacy.redact import NO_PATTERNS, Redactor
 
 
-class Likeness:
-    """Knows every set of patterns that this file has sent rows under."""
+class RowComparer:
+    """Compares rows under every set of redaction patterns that this file has pushed with."""
 
     def __init__(self, db: Connection, adopted: bool) -> None:
         current = Redactor(privacy_rules.load(db).all_patterns)
@@ -21,7 +21,7 @@ class Likeness:
         self._adopted = adopted
 
     def restored(self, table: Table[Any], mine: Record, theirs: Record) -> Record:
-        """The server's copy, with each part that is only a redaction of mine put back whole."""
+        """The server's copy, with each redacted part replaced by the local original."""
         result = dict(theirs)
         for name in table.differences(mine, theirs, table.columns):
             # An adopted table has defaults and triggers of its own for these.
@@ -37,7 +37,7 @@ class Likeness:
         return table.differences(mine, self.restored(table, mine, theirs), names)
 
     def essential_differences(self, table: Table[Any], mine: Record, theirs: Record) -> list[str]:
-        """Those that keep two people from sharing a row."""
+        """The differing columns that prevent two people from sharing a row."""
         differing = self.differences(table, mine, theirs)
         if not table.is_definition:
             return differing

@@ -1,4 +1,4 @@
-"""Rows as they travel: to the server, back from it, and as digests."""
+"""Encodes rows as JSON for the server, decodes its rows, and computes row digests."""
 
 import hashlib
 import json
@@ -47,7 +47,7 @@ class ServerRow:
     nodes: list[str] | None
     """For a version, the IDs of its NodeVersions."""
     record: Record
-    flaw: str | None
+    decode_error: str | None
     """Why this file cannot hold the row. Only another writer's rows have one."""
 
     @property
@@ -56,7 +56,7 @@ class ServerRow:
 
     @property
     def token(self) -> str | None:
-        """Its last push, looking through a mark of failure."""
+        """The token of its last push, even if a clean-up job has marked it failed since."""
         return self.revision and self.revision.removeprefix("marked:")
 
     @property
@@ -71,14 +71,14 @@ class ServerRow:
 def decode(table: Table[Any], item: list[Any]) -> ServerRow:
     owner, revision, xid, nodes, *values = item
     record: Record = {}
-    flaw = None
+    decode_error = None
     for column, value in zip(table.columns.values(), values, strict=True):
         try:
             record[column.name] = None if value is None else _stored(column, value)
         except (InvalidInput, ValueError, TypeError, OverflowError) as error:
             record[column.name] = str(value)
-            flaw = f"Its {column.name} cannot be stored here: {error}"
-    return ServerRow(table, owner, revision, xid, nodes, record, flaw)
+            decode_error = f"Its {column.name} cannot be stored here: {error}"
+    return ServerRow(table, owner, revision, xid, nodes, record, decode_error)
 
 
 def _stored(column: Column, value: Any) -> Stored:
@@ -100,14 +100,14 @@ def _stored(column: Column, value: Any) -> Stored:
 
 
 def compared_columns(table: Table[Any]) -> list[str]:
-    """A definition has the times of whoever made it first."""
+    """A shared definition keeps its first creator's timestamps, so those are not compared."""
     return [name for name in table.columns if not (table.is_definition and name in TIMES)]
 
 
 def digest(table: Table[Any], record: Record, names: list[str]) -> str:
     """The digest that `lucky_compare` gets from an equal row.
 
-    It only picks the rows to look at more closely: a number spelled otherwise changes it too.
+    A mismatch only selects the row for a full comparison, since 1.0 and 1 have different digests.
     """
     columns = table.columns
     text = ", ".join([_as_postgres_prints(columns[name], record[name]) for name in names])

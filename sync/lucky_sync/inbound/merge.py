@@ -1,4 +1,4 @@
-"""Taking the server's rows into the file, without losing anything that was written here."""
+"""Writes pulled rows into the file, without overwriting unsent local changes."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from lucky_schema.catalog import PRUNABLE, TABLES, Record
 from lucky_schema.engine import rows
 from lucky_schema.kinds import TEXT, TEXT_LIST, TIME, Stored
-from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.encoding.wire import ServerRow
 from lucky_sync.local import outbox, state
 from lucky_sync.local.outbox import Entry, Hold, Key
@@ -24,13 +24,13 @@ def parents_of(row: ServerRow) -> Iterator[Key]:
             yield table, str(parent_id)
 
 
-def is_settled(db: Connection, key: Key) -> bool:
+def is_synced(db: Connection, key: Key) -> bool:
     """Whether this file has the row, and knows it to be the server's row of that ID."""
     return outbox.entry(db, key).relation is not None and rows.exists(db, TABLES[key[0]], key[1])
 
 
-def has_cleared_the_way(db: Connection) -> bool:
-    """Whether a local row that kept the server's out has since been sent, replaced or deleted."""
+def clashes_resolved(db: Connection) -> bool:
+    """Whether a local row that clashed with a pulled one is now sent, replaced or deleted."""
     return not all(outbox.is_unsent(db, tuple(key)) for key in state.get(db, "in_the_way", []))
 
 
@@ -56,8 +56,8 @@ class Merge:
     ) -> None:
         self._db, self._user, self._report = db, user, report
         self._skipped = set() if skipped is None else skipped
-        self._in_the_way: set[Key] = set()
-        self._likeness = Likeness(db, adopted)
+        self._blocking_rows: set[Key] = set()
+        self._comparer = RowComparer(db, adopted)
         self._left_out: set[Key] = set()
         self._acknowledged: list[tuple[str, str, str, str | None, int]] = []
 
@@ -66,16 +66,20 @@ class Merge:
         db = self._db
         self._left_out |= absent
         ordered = sorted(incoming.values(), key=lambda row: _POSITION[row.table.name])
-        local = {row.key: rows.fetch(db, row.table, row.key[1]) for row in ordered if not row.flaw}
+        local = {
+            row.key: rows.fetch(db, row.table, row.key[1])
+            for row in ordered
+            if not row.decode_error
+        }
         for row in ordered:
-            if problem := row.flaw or self._clash(row, local[row.key]):
+            if problem := row.decode_error or self._clash(row, local[row.key]):
                 self._leave_out(row, problem)
             elif local[row.key] is None and self._was_dropped(row):
                 self._left_out.add(row.key)
         # Generations and versions refer forwards, so one pass does not find every orphan.
         while self._left_out and sum(map(self._leave_out_if_orphaned, ordered)):
             pass
-        pruned = set() if unprune else self._staying_pruned(ordered)
+        pruned = set() if unprune else self._still_pruned(ordered)
         with state.rules_off(db):
             for row in ordered:
                 if self._left_out and (
@@ -90,9 +94,9 @@ class Merge:
                 except sqlite3.IntegrityError as error:
                     self._leave_out(row, f"It cannot be stored here: {error}.")
         outbox.acknowledge(db, self._acknowledged)
-        if self._in_the_way:
+        if self._blocking_rows:
             earlier = map(tuple, state.get(db, "in_the_way", []))
-            state.put(db, "in_the_way", sorted({*earlier, *self._in_the_way}))
+            state.put(db, "in_the_way", sorted({*earlier, *self._blocking_rows}))
 
     def _leave_out(self, row: ServerRow, reason: str) -> None:
         self._left_out.add(row.key)
@@ -113,19 +117,19 @@ class Merge:
         return False
 
     def _clash(self, row: ServerRow, mine: Record | None) -> str | None:
-        """Why the local row of this ID is another row, which must not get these children."""
+        """Explain why the local row with this ID is a different row, or return None."""
         entry = outbox.entry(self._db, row.key) if mine else Entry()
         if mine is None or entry.relation or row.token in entry.tokens:
             return None
-        fields = self._likeness.essential_differences(row.table, mine, row.record)
+        fields = self._comparer.essential_differences(row.table, mine, row.record)
         if not fields:
             return None
         self._set_aside(row, "The server has a different row with this ID.", fields)
-        self._in_the_way.add(row.key)
+        self._blocking_rows.add(row.key)
         return f"This file has a different, unsent row with its ID. {_ADVICE}"
 
     def _set_aside(self, row: ServerRow, reason: str, fields: list[str]) -> None:
-        held = outbox.hold_on(self._db, row.key)
+        held = outbox.get_hold(self._db, row.key)
         if not (held and held.why == "local"):
             outbox.unqueue(self._db, row.key)
             outbox.hold(self._db, row.key, Hold("refused", reason, tuple(fields)))
@@ -137,10 +141,10 @@ class Merge:
         version = ("WorkflowVersion", str(row.record["wf_version_id"]))
         if not outbox.is_unsent(self._db, version):
             return False
-        self._in_the_way.add(version)
+        self._blocking_rows.add(version)
         return True
 
-    def _staying_pruned(self, ordered: list[ServerRow]) -> set[Key]:
+    def _still_pruned(self, ordered: list[ServerRow]) -> set[Key]:
         """Pruned rows, less those that another invocation's rows refer to."""
         pruned = {row.key for row in ordered if self._was_pruned(row)}
         if pruned:
@@ -157,12 +161,12 @@ class Merge:
         record: Record = {name: value for name, value in row.record.items() if value is not None}
         for name, column in row.table.columns.items():
             if name not in record and not column.optional:
-                record[name] = self._stand_in(row, name)
+                record[name] = self._default_for(row, name)
         rows.insert(self._db, row.table, record)
-        self._taken(row)
+        self._acknowledge(row)
         self._report.added += 1
 
-    def _stand_in(self, row: ServerRow, name: str) -> Stored:
+    def _default_for(self, row: ServerRow, name: str) -> Stored:
         """A value for a column that we require, and that another writer left null."""
         column, record = row.table.columns[name], row.record
         if name == "attempt_no":
@@ -185,14 +189,14 @@ class Merge:
         if entry.relation == "pulled":
             self.overwrite(row, mine, row.record)
         elif entry.relation == "shared" and table.is_definition:
-            if fields := self._likeness.essential_differences(table, mine, row.record):
+            if fields := self._comparer.essential_differences(table, mine, row.record):
                 self._conflict(row, "Its owner has changed the server's copy.", fields)
-        elif (fields := self._likeness.differences(table, mine, row.record)) and (
+        elif (fields := self._comparer.differences(table, mine, row.record)) and (
             reason := self._why_not_newer(row, entry)
         ):
             self._conflict(row, reason, fields)
         else:
-            self.overwrite(row, mine, self._likeness.restored(table, mine, row.record))
+            self.overwrite(row, mine, self._comparer.restored(table, mine, row.record))
 
     def _why_not_newer(self, row: ServerRow, entry: Entry) -> str | None:
         """Only a later push by its owner may replace what was written here."""
@@ -216,12 +220,12 @@ class Merge:
             self._report.updated += 1
         if "dsl" in changes and row.nodes is not None:
             self._drop_replaced_nodes(row.key[1], row.nodes)
-        self._taken(row)
+        self._acknowledge(row)
 
     def take_theirs(self, row: ServerRow, mine: Record) -> None:
         """Replace a local row with the server's, at the user's wish."""
         with state.rules_off(self._db):
-            self.overwrite(row, mine, self._likeness.restored(row.table, mine, row.record))
+            self.overwrite(row, mine, self._comparer.restored(row.table, mine, row.record))
         outbox.acknowledge(self._db, self._acknowledged)
         outbox.drop(self._db, row.key)
 
@@ -233,7 +237,7 @@ class Merge:
             if row_id not in kept and not outbox.is_unsent(self._db, ("NodeVersion", row_id)):
                 rows.delete(self._db, TABLES["NodeVersion"], row_id)
 
-    def _taken(self, row: ServerRow) -> None:
+    def _acknowledge(self, row: ServerRow) -> None:
         outbox.unqueue(self._db, row.key)
         # System rows have no single writer, so they stay writable wherever they are.
         is_own = row.table.is_system or row.belongs_to(self._user)

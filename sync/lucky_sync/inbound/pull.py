@@ -1,4 +1,4 @@
-"""Pulling: pages of the server's rows, in the order of the transactions that wrote them."""
+"""Pulls the server's rows in pages, in the order of the transactions that wrote them."""
 
 import json
 from collections import defaultdict
@@ -20,7 +20,7 @@ from lucky_sync.local import outbox, state
 from lucky_sync.local.outbox import Key
 from lucky_sync.remote.connection import Link
 from lucky_sync.remote.server import Server
-from lucky_sync.remote.transport import TooMuch
+from lucky_sync.remote.transport import RequestTooLarge
 from lucky_sync.reports import PullReport
 
 PAGE_ROWS = 2000
@@ -51,7 +51,7 @@ class _Cursor:
 
 
 class Puller:
-    """The caller has the turn, and has greeted the server."""
+    """The caller holds the sync lock, and has called `Link.handshake`."""
 
     def __init__(self, link: Link, report: PullReport, on_page: Callable[[], object]) -> None:
         self._link, self._database = link, link.database
@@ -92,7 +92,7 @@ class Puller:
         """Bring what has changed within `scope` since its cursor."""
         # A newer file format has tables and columns that earlier pulls did not ask for.
         name = f"cursor:{json.dumps(scope)}:{FORMAT}"
-        if await self._database.read(merge.has_cleared_the_way):
+        if await self._database.read(merge.clashes_resolved):
             await self._database.write(merge.start_over)
         cursor = _Cursor(**await self._database.read(lambda db: state.get(db, name, {})))
         private = self._link.hello.private_messages
@@ -114,7 +114,7 @@ class Puller:
             horizon = page.horizon if cursor.horizon is None else cursor.horizon
             last = (found[-1].xid, found[-1].key[1])
             cursor = _Cursor(cursor.since, horizon, page.table, last, private)
-            await self._take(server, found, scope, {name: asdict(cursor)})
+            await self._store_page(server, found, scope, {name: asdict(cursor)})
             self._on_page()
 
     async def _page(
@@ -129,17 +129,19 @@ class Puller:
             try:
                 request = {"since": cursor.since, "limit": self._page_rows, "scope": scope}
                 return await server.call("lucky_pull", _Page, "", tables=parts, **request)
-            except TooMuch:
+            except RequestTooLarge:
                 if self._page_rows == 1:
                     raise
                 self._page_rows //= 2
 
-    async def _take(
+    async def _store_page(
         self, server: Server, found: list[wire.ServerRow], scope: Scope, progress: dict[str, Any]
     ) -> None:
         incoming = {row.key: row for row in found}
         absent: set[Key] = set()
-        while needed := await self._database.read(partial(_needed, found, incoming, absent)):
+        while needed := await self._database.read(
+            partial(_missing_parents, found, incoming, absent)
+        ):
             found = []
             for table, ids in needed.items():
                 fetched = await server.fetch(TABLES[table], ids)
@@ -170,14 +172,14 @@ def _path(table: Table[Any], scope: Scope) -> list[tuple[str, str, bool]] | None
     return steps or None
 
 
-def _needed(
+def _missing_parents(
     found: list[wire.ServerRow], have: dict[Key, wire.ServerRow], absent: set[Key], db: Connection
 ) -> dict[str, list[str]]:
     """The parents of `found`, and the nodes of its versions, that are still to be fetched."""
-    keys = {key for row in found if not row.flaw for key in merge.parents_of(row)}
+    keys = {key for row in found if not row.decode_error for key in merge.parents_of(row)}
     keys.update(("NodeVersion", node) for row in found for node in row.nodes or ())
     needed = defaultdict(list)
     for key in sorted(keys):
-        if key not in have and key not in absent and not merge.is_settled(db, key):
+        if key not in have and key not in absent and not merge.is_synced(db, key):
             needed[key[0]].append(key[1])
     return needed

@@ -1,4 +1,4 @@
-"""Pulling a checkpoint thread.
+"""Pulls one LangGraph checkpoint thread from the server.
 
 There is no cursor. The server lists the thread's IDs, and whatever this file lacks or holds in
 another version is fetched, so a pull also brings back what was pruned. Values are copied as bytes,
@@ -25,10 +25,10 @@ from lucky_sync.remote.connection import Link
 from lucky_sync.remote.server import Server
 from lucky_sync.reports import PullReport, RowProblem
 
-BLOBS_AT_ONCE = 100
+BLOBS_PER_REQUEST = 100
 """Each holds at most a megabyte of data."""
 
-_WAYS_OUT = (
+_ADVICE = (
     "Keep this file's copy under another ID with `lucky threads ID --copy-to NEW --delete`, or "
     "drop it with `lucky threads ID --delete`."
 )
@@ -39,7 +39,7 @@ class _Page(BaseModel):
 
 
 async def pull_thread(link: Link, report: PullReport, thread_id: str) -> None:
-    """The caller has the turn, and has greeted the server."""
+    """The caller holds the sync lock, and has called `Link.handshake`."""
     if link.admin is None:
         raise SyncPaused("Only a secret key can pull checkpoints. Set SUPABASE_SECRET_KEY.")
     name = str(thread_id) if isinstance(thread_id, int) else thread_id
@@ -55,18 +55,18 @@ class _ThreadPull:
         lineages = await self._fetch(LINEAGES, await self._listed(LINEAGES))
         if not lineages:
             raise NotFound(f"Thread {self._thread_id!r} has no checkpoints on the server.")
-        lineage = await self._database.write(partial(self._agree_on_lineage, lineages))
+        lineage = await self._database.write(partial(self._match_lineage, lineages))
         if lineage is None:
             return
         # The reverse of the order of pushing, so that all that a listed row needs is listed too.
         listed = {table: await self._listed(table, lineage) for table in reversed(CONTENTS)}
         wanted = await self._database.read(partial(_wanted, lineage, listed))
-        for start in range(0, len(wanted[BLOBS]), BLOBS_AT_ONCE):
-            blobs = await self._fetch(BLOBS, wanted[BLOBS][start : start + BLOBS_AT_ONCE])
-            await self._database.write(partial(self._take_blobs, lineage, blobs))
+        for start in range(0, len(wanted[BLOBS]), BLOBS_PER_REQUEST):
+            blobs = await self._fetch(BLOBS, wanted[BLOBS][start : start + BLOBS_PER_REQUEST])
+            await self._database.write(partial(self._store_blobs, lineage, blobs))
         found = await self._fetch(WRITES, wanted[WRITES])
         found += await self._fetch(CHECKPOINTS, wanted[CHECKPOINTS])
-        await self._database.write(partial(self._take_whole, lineage, found))
+        await self._database.write(partial(self._store_all, lineage, found))
         owners = Puller(self._link, self._report, lambda: None)
         await owners.follow(
             self._link.server, [TABLES["agent_threads"]], ("thread", self._thread_id)
@@ -90,14 +90,14 @@ class _ThreadPull:
     async def _fetch(self, table: Table[Any], ids: Iterable[str]) -> list[ServerRow]:
         return list((await self._admin.fetch(table, sorted(ids))).values())
 
-    def _agree_on_lineage(self, lineages: list[ServerRow], db: Connection) -> str | None:
+    def _match_lineage(self, lineages: list[ServerRow], db: Connection) -> str | None:
         """The server's live lineage, if this file now has that one too."""
         self._link.bind(db)
         mine = checkpoints.live_lineage(db, self._thread_id)
         for row in lineages:
             if row.key[1] == mine and row.record["status"] == "deleted":
                 if _has_unsent_rows(db, row.key[1]):
-                    return self._leave(row, "was deleted on the server, but has unsent checkpoints")
+                    return self._skip(row, "was deleted on the server, but has unsent checkpoints")
                 checkpoints.delete(db, row.key[1])
                 _acknowledge(db, row)
                 self._report.updated += 1
@@ -112,32 +112,32 @@ class _ThreadPull:
             self._report.skip(RowProblem(*live.key, reason))
             return None
         if mine:
-            return self._leave(live, "names an unrelated thread in this file")
-        self._take(db, live, None)
+            return self._skip(live, "names an unrelated thread in this file")
+        self._store(db, live, None)
         return live.key[1]
 
-    def _leave(self, row: ServerRow, why: str) -> str | None:
-        self._report.skip(RowProblem(*row.key, f"Thread {self._thread_id!r} {why}. {_WAYS_OUT}"))
+    def _skip(self, row: ServerRow, why: str) -> str | None:
+        self._report.skip(RowProblem(*row.key, f"Thread {self._thread_id!r} {why}. {_ADVICE}"))
         return None
 
-    def _take_blobs(self, lineage: str, blobs: list[ServerRow], db: Connection) -> None:
+    def _store_blobs(self, lineage: str, blobs: list[ServerRow], db: Connection) -> None:
         for row in blobs:
             fields: list[Any] = [row.record[name] for name in checkpoints.NAMED_BY]
-            if row.flaw or row.key[1] != lineage + checkpoints.blob_name(*fields):
+            if row.decode_error or row.key[1] != lineage + checkpoints.blob_name(*fields):
                 self._report.skip(RowProblem(*row.key, "Its content was altered on the server."))
             elif not rows.exists(db, BLOBS, row.key[1]):
-                self._take(db, row, None)
+                self._store(db, row, None)
 
-    def _take_whole(self, lineage: str, found: list[ServerRow], db: Connection) -> None:
+    def _store_all(self, lineage: str, found: list[ServerRow], db: Connection) -> None:
         """All of them or none, since a gap would silently shorten a delta channel."""
         added, updated = self._report.added, self._report.updated
         db.execute("SAVEPOINT thread")
         for row in found:
             mine = rows.fetch(db, row.table, row.key[1])
-            if not row.flaw and (mine is None or not outbox.is_unsent(db, row.key)):
-                self._take(db, row, mine)
+            if not row.decode_error and (mine is None or not outbox.is_unsent(db, row.key)):
+                self._store(db, row, mine)
         absent = checkpoints.blobs_in_use(db, lineage) - set(checkpoints.ids_in(db, BLOBS, lineage))
-        if absent or any(row.flaw for row in found):
+        if absent or any(row.decode_error for row in found):
             db.execute("ROLLBACK TO thread")
             self._report.added, self._report.updated = added, updated
             reason = (
@@ -150,7 +150,7 @@ class _ThreadPull:
             db.execute(sql, (lineage,))
         db.execute("RELEASE thread")
 
-    def _take(self, db: Connection, row: ServerRow, mine: Record | None) -> None:
+    def _store(self, db: Connection, row: ServerRow, mine: Record | None) -> None:
         if mine is None:
             rows.insert(db, row.table, row.record)
             self._report.added += 1

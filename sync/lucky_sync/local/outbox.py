@@ -1,4 +1,4 @@
-"""Moving a row between pending (the outbox), held back, and acknowledged (the ledger)."""
+"""Tracks each row's sync state: pending (outbox), held back, or acknowledged (ledger)."""
 
 import json
 from collections import Counter
@@ -22,17 +22,17 @@ class Hold(NamedTuple):
     reason: str | None = None
     fields: tuple[str, ...] = ()
     root: Key | None = None
-    """For a row that waits: the row, perhaps several parents up, that is in its way."""
+    """For a waiting row: the parent or ancestor that blocks it."""
 
 
 class Entry(NamedTuple):
-    """A row's line in the ledger."""
+    """What the ledger records about the server's copy of a row."""
 
     relation: Literal["own", "shared", "pulled"] | None = None
     revision: str | None = None
     xid: int | None = None
     sent: str | None = None
-    """The tokens sent since the last acknowledgement, each after a space."""
+    """The revision tokens sent since the last acknowledgement, separated by spaces."""
     pruned_at: str | None = None
 
     @property
@@ -45,7 +45,7 @@ def entry(db: Connection, key: Key) -> Entry:
     return Entry(*db.execute(sql, key).fetchone() or ())
 
 
-def hold_on(db: Connection, key: Key) -> Hold | None:
+def get_hold(db: Connection, key: Key) -> Hold | None:
     sql = f"SELECT why, reason, fields, root_tbl, root_id FROM lucky_held WHERE {ONE_ROW}"
     if (found := db.execute(sql, key).fetchone()) is None:
         return None
@@ -53,29 +53,29 @@ def hold_on(db: Connection, key: Key) -> Hold | None:
     return Hold(why, reason, tuple(json.loads(fields)), root_id and (root_table, root_id))
 
 
-def first_cause(db: Connection, key: Key) -> Key:
+def root_cause(db: Connection, key: Key) -> Key:
     """The row at the end of a chain of waits. A generation may wait on a version that waits."""
     seen = set()
-    while key not in seen and (held := hold_on(db, key)) and held.root:
+    while key not in seen and (held := get_hold(db, key)) and held.root:
         seen.add(key)
         key = held.root
     return key
 
 
 def waiters(db: Connection) -> Counter[Key]:
-    """How many rows wait, by their first cause. One that has changed is pending instead."""
+    """Count waiting rows by root cause. A row that has changed since counts as pending."""
     counts = Counter[Key]()
     for table, row_id, count in db.execute(
         """SELECT root_tbl, root_id, count(*) FROM lucky_held AS it WHERE root_id IS NOT NULL
         AND NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = it.tbl AND row_id = it.row_id)
         GROUP BY root_tbl, root_id"""
     ):
-        counts[first_cause(db, (table, row_id))] += count
+        counts[root_cause(db, (table, row_id))] += count
     return counts
 
 
 def stays_local(db: Connection, key: Key) -> bool:
-    held = hold_on(db, key)
+    held = get_hold(db, key)
     return held is not None and held.why in ("private", "local")
 
 
@@ -84,7 +84,7 @@ def is_pending(db: Connection, key: Key) -> bool:
 
 
 def is_unsent(db: Connection, key: Key) -> bool:
-    return is_pending(db, key) or hold_on(db, key) is not None
+    return is_pending(db, key) or get_hold(db, key) is not None
 
 
 def any_pending(db: Connection, tables: Iterable[Table[Any]]) -> bool:
@@ -106,7 +106,7 @@ def hold(db: Connection, key: Key, held: Hold) -> None:
 
 
 def drop(db: Connection, key: Key) -> None:
-    """The row has nothing to send any more."""
+    """Remove a row from the outbox and the held rows, and release the rows that wait on it."""
     unqueue(db, key)
     db.execute(f"DELETE FROM lucky_held WHERE {ONE_ROW}", key)
     release_waiters(db, key)
@@ -134,8 +134,8 @@ def release_waiters(db: Connection, root: Key) -> int:
     return release(db, "root_tbl = ? AND root_id = ?", root)
 
 
-def note_sending(db: Connection, keys: Iterable[Key], revision: str) -> None:
-    """Before a request leaves, since its reply may never come. The last 200 tokens are kept."""
+def record_sending(db: Connection, keys: Iterable[Key], revision: str) -> None:
+    """Record a batch's token before sending, as the reply may be lost. Keeps the last 200."""
     db.executemany(
         """INSERT INTO lucky_ledger (tbl, row_id, sent) VALUES (?, ?, ?) ON CONFLICT DO UPDATE
         SET sent = substr(coalesce(sent, '') || excluded.sent, -200 * length(excluded.sent))""",
@@ -153,7 +153,7 @@ def acknowledge(db: Connection, lines: Iterable[tuple[str, str, str, str | None,
     )
 
 
-def expect(db: Connection, key: Key, revision: str | None) -> None:
+def queue_replacement(db: Connection, key: Key, revision: str | None) -> None:
     """Queue an acknowledged row to replace the server's copy that has this token."""
     db.execute(
         """INSERT INTO lucky_ledger (tbl, row_id, relation, revision) VALUES (?, ?, 'own', ?)

@@ -1,4 +1,4 @@
-"""Small facts that live in the file, as JSON under a key."""
+"""A key-value store for sync settings and cursors: JSON in the `lucky_state` table."""
 
 import json
 from collections.abc import Iterator

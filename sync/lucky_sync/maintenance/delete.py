@@ -1,4 +1,4 @@
-"""Deleting a botched run, workflow, version or invocation that the server has nothing of."""
+"""Deletes a run, workflow, version or invocation that has never been synced."""
 
 from sqlite3 import Connection
 
@@ -15,7 +15,7 @@ KINDS = {
     "invocation": "WorkflowInvocation",
 }
 
-_DOOMED = "(SELECT row_id FROM temp.doomed WHERE tbl = ?)"
+_TO_DELETE = "(SELECT row_id FROM temp.to_delete WHERE tbl = ?)"
 
 
 def find(db: Connection, row_id: str, kind: str | None = None) -> Key:
@@ -33,31 +33,31 @@ def find(db: Connection, row_id: str, kind: str | None = None) -> Key:
     return KINDS[kinds[0]], row_id
 
 
-def discard(db: Connection, key: Key, *, only_count: bool = False) -> dict[str, int]:
-    """Delete a row with all that belongs to it, and count them by table. Hold the file's turn."""
-    db.execute("CREATE TEMP TABLE doomed (tbl, row_id, PRIMARY KEY (tbl, row_id)) WITHOUT ROWID")
-    db.execute("INSERT INTO temp.doomed VALUES (?, ?)", key)
+def delete_unsynced(db: Connection, key: Key, *, only_count: bool = False) -> dict[str, int]:
+    """Delete a row with all that belongs to it, and count them by table. Needs the sync lock."""
+    db.execute("CREATE TEMP TABLE to_delete (tbl, row_id, PRIMARY KEY (tbl, row_id)) WITHOUT ROWID")
+    db.execute("INSERT INTO temp.to_delete VALUES (?, ?)", key)
     for table in TABLES.values():
         if table.path_to(key[0]):
             db.execute(
-                f"""INSERT INTO temp.doomed SELECT '{table.name}', "{table.key}"
+                f"""INSERT INTO temp.to_delete SELECT '{table.name}', "{table.key}"
                 FROM {table.quoted} WHERE {table.within(key[0])}""",
                 key[1:],
             )
     subject = rows.describe(TABLES[key[0]], key[1])
-    counts = dict(db.execute("SELECT tbl, count(*) FROM temp.doomed GROUP BY tbl"))
+    counts = dict(db.execute("SELECT tbl, count(*) FROM temp.to_delete GROUP BY tbl"))
     _refuse_if_sent(db, subject)
     _refuse_if_needed(db, subject, set(counts))
     if not only_count:
         _delete(db, [name for name in reversed(TABLES) if name in counts])
-    db.execute("DROP TABLE temp.doomed")
+    db.execute("DROP TABLE temp.to_delete")
     return counts
 
 
 def _refuse_if_sent(db: Connection, subject: str) -> None:
     """A row whose reply was lost may be on the server. One that was refused or shared is not."""
     sent = db.execute(
-        """SELECT tbl, row_id FROM temp.doomed JOIN lucky_ledger AS l USING (tbl, row_id)
+        """SELECT tbl, row_id FROM temp.to_delete JOIN lucky_ledger AS l USING (tbl, row_id)
         WHERE l.relation IN ('own', 'pulled') OR l.relation IS NULL AND (
             l.revision IS NOT NULL OR l.sent IS NOT NULL AND NOT EXISTS (
                 SELECT 1 FROM lucky_held WHERE tbl = l.tbl AND row_id = l.row_id
@@ -72,14 +72,12 @@ def _refuse_if_sent(db: Connection, subject: str) -> None:
         )
 
 
-def _refuse_if_needed(db: Connection, subject: str, doomed_tables: set[str]) -> None:
+def _refuse_if_needed(db: Connection, subject: str, tables: set[str]) -> None:
     for table in TABLES.values():
         for column, parent in table.parents.items():
             sql = f"""SELECT "{table.key}" FROM {table.quoted}
-                WHERE "{column}" IN {_DOOMED} AND "{table.key}" NOT IN {_DOOMED} LIMIT 1"""
-            if parent in doomed_tables and (
-                outsider := db.execute(sql, (parent, table.name)).fetchone()
-            ):
+                WHERE "{column}" IN {_TO_DELETE} AND "{table.key}" NOT IN {_TO_DELETE} LIMIT 1"""
+            if parent in tables and (outsider := db.execute(sql, (parent, table.name)).fetchone()):
                 raise Conflict(
                     f"{subject} cannot be deleted: {rows.describe(table, outsider[0])} needs it "
                     f"through {column}. Delete what that belongs to first.",
@@ -88,11 +86,11 @@ def _refuse_if_needed(db: Connection, subject: str, doomed_tables: set[str]) -> 
 
 
 def _delete(db: Connection, names: list[str]) -> None:
-    among = "(tbl, row_id) IN (SELECT tbl, row_id FROM temp.doomed)"
+    among = "(tbl, row_id) IN (SELECT tbl, row_id FROM temp.to_delete)"
     with state.rules_off(db):
         for name in names:
-            db.execute(f'DELETE FROM "{name}" WHERE "{TABLES[name].key}" IN {_DOOMED}', (name,))
-    for notes in ("lucky_outbox", "lucky_held", "lucky_ledger", "lucky_first_values"):
-        db.execute(f"DELETE FROM {notes} WHERE {among}")
-    outbox.release(db, "(root_tbl, root_id) IN (SELECT tbl, row_id FROM temp.doomed)")
+            db.execute(f'DELETE FROM "{name}" WHERE "{TABLES[name].key}" IN {_TO_DELETE}', (name,))
+    for bookkeeping in ("lucky_outbox", "lucky_held", "lucky_ledger", "lucky_first_values"):
+        db.execute(f"DELETE FROM {bookkeeping} WHERE {among}")
+    outbox.release(db, "(root_tbl, root_id) IN (SELECT tbl, row_id FROM temp.to_delete)")
     state.forget_cursors(db)  # a teammate's row that clashed with one of these can now be pulled

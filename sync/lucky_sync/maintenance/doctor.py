@@ -1,4 +1,4 @@
-"""Checks of the file, the settings and the server, each with its fix."""
+"""Checks the file, the settings and the server for `lucky doctor`, and suggests fixes."""
 
 import re
 import shutil
@@ -145,7 +145,7 @@ async def _server(database: AsyncDatabase) -> AsyncIterator[DoctorFinding]:
                 found.public_key()
             yield DoctorFinding(check, "ok", f"The project is {found.url()}.")
             check = "server"
-            await link.greet()
+            await link.handshake()
             yield DoctorFinding("login", "ok", f"Syncing as {link.identity}.")
             yield DoctorFinding("membership", "ok", "You may sync with this team.")
             yield DoctorFinding(

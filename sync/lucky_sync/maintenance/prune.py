@@ -1,4 +1,4 @@
-"""Freeing the space of old nodes and messages that the server is confirmed to hold unaltered."""
+"""Deletes old nodes and messages from the file, once the server confirms identical copies."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -14,13 +14,13 @@ from lucky_sync.local import outbox, state
 from lucky_sync.remote.connection import Link
 from lucky_sync.reports import PruneReport
 
-INVOCATIONS_AT_ONCE = 200
-DIGESTS_AT_ONCE = 2000
+INVOCATIONS_PER_BATCH = 200
+DIGESTS_PER_BATCH = 2000
 
 _CANDIDATES = f"""SELECT wf_invocation_id FROM "WorkflowInvocation" AS it
     WHERE wf_invocation_id > ? AND status NOT IN ('queued', 'running')
         AND coalesce(end_time, start_time) < ? AND {has_prunable_rows("it.wf_invocation_id")}
-    ORDER BY wf_invocation_id LIMIT {INVOCATIONS_AT_ONCE}"""
+    ORDER BY wf_invocation_id LIMIT {INVOCATIONS_PER_BATCH}"""
 # Finds a row that would stay, and that refers to a row that pruning invocation ?1 would remove.
 _NEEDED_ELSEWHERE = " UNION ALL ".join(
     f"""SELECT 1 FROM {table.quoted} WHERE "{name}" IN (
@@ -34,19 +34,19 @@ _NEEDED_ELSEWHERE = " UNION ALL ".join(
 
 
 async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object]) -> PruneReport:
-    """Prune invocations that ended before a time, each whole or not at all. Hold the turn."""
+    """Prune invocations that ended before a time, each whole or not at all. Needs the sync lock."""
     database, report, after = link.database, PruneReport(), ""
     size = await database.read(_size)
     while ids := await database.read(partial(_candidates, after, stamp(before))):
-        doubtful: set[str] = set()
+        unconfirmed: set[str] = set()
         for table in PRUNABLE:
             digests, owners = await database.read(partial(_digests, table, ids))
             items = list(digests.items())
-            for start in range(0, len(items), DIGESTS_AT_ONCE):
-                chunk = dict(items[start : start + DIGESTS_AT_ONCE])
-                unlike = await link.server.unlike(table, list(table.columns), chunk)
-                doubtful.update(owners[row_id] for row_id in unlike)
-        removed = await database.write(partial(_remove, [i for i in ids if i not in doubtful]))
+            for start in range(0, len(items), DIGESTS_PER_BATCH):
+                chunk = dict(items[start : start + DIGESTS_PER_BATCH])
+                unlike = await link.server.mismatches(table, list(table.columns), chunk)
+                unconfirmed.update(owners[row_id] for row_id in unlike)
+        removed = await database.write(partial(_remove, [i for i in ids if i not in unconfirmed]))
         report.invocations += removed["WorkflowInvocation"]
         report.nodes += removed["NodeInvocation"]
         report.messages += removed["Message"]
@@ -66,7 +66,7 @@ def _candidates(after: str, before: str, db: Connection) -> list[str]:
 def _digests(
     table: Table[Any], invocation_ids: list[str], db: Connection
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Of the rows as they are here, so that a redacted copy on the server does not confirm them."""
+    """Digests of the unredacted rows, so that a redacted copy on the server does not match."""
     digests, owners, names = {}, {}, list(table.columns)
     for invocation_id in invocation_ids:
         for values in db.execute(f'{table.select} WHERE "{PRUNABLE[table]}" = ?', (invocation_id,)):
@@ -78,7 +78,7 @@ def _digests(
 def _remove(invocation_ids: list[str], db: Connection) -> Counter[str]:
     removed: Counter[str] = Counter()
     with state.rules_off(db):
-        for invocation_id in filter(partial(_can_go, db), invocation_ids):
+        for invocation_id in filter(partial(_can_prune, db), invocation_ids):
             for table, column in PRUNABLE.items():
                 own = f'FROM {table.quoted} WHERE "{column}" = ?'
                 ids = f'SELECT "{table.key}" {own}'
@@ -94,11 +94,11 @@ def _remove(invocation_ids: list[str], db: Connection) -> Counter[str]:
             )
             removed["WorkflowInvocation"] += 1
     if removed:
-        _forget_what_pruning_undoes(db)
+        _reset_filtered_cursors(db)
     return removed
 
 
-def _can_go(db: Connection, invocation_id: str) -> bool:
+def _can_prune(db: Connection, invocation_id: str) -> bool:
     """Checked inside the write, since a message may have come after the digests were taken."""
     if outbox.entry(db, ("WorkflowInvocation", invocation_id)).relation is None:
         return False
@@ -109,7 +109,7 @@ def _can_go(db: Connection, invocation_id: str) -> bool:
     return db.execute(_NEEDED_ELSEWHERE, (invocation_id,)).fetchone() is None
 
 
-def _forget_what_pruning_undoes(db: Connection) -> None:
+def _reset_filtered_cursors(db: Connection) -> None:
     """A filtered pull brings pruned rows back, so it must start from the beginning again."""
     db.execute("""DELETE FROM lucky_state WHERE key GLOB 'cursor:[[]"run"*'
         OR key GLOB 'cursor:[[]"workflow"*'""")

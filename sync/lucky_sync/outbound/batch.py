@@ -1,4 +1,4 @@
-"""Choosing the next rows to push.
+"""Selects and encodes the next batch of rows to push.
 
 A batch is the head of the outbox in table order, from one snapshot. Acknowledged and held rows
 leave the outbox, so a row's parents are in its batch, or acknowledged, or held.
@@ -22,7 +22,7 @@ from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.privacy.redact import NO_PATTERNS, Redactor
 
 BEST_VERSION = "best_workflow_version_id"
-"""The one reference to a later table. A generation goes up without it until that has arrived."""
+"""The one reference to a later table. It is omitted until the server has that version."""
 
 _BAD_ID = "Its ID has a control character, or is not UTF-8."
 
@@ -38,8 +38,8 @@ class Outgoing:
     """A generation's best version, if that was left out."""
 
 
-_SURVEYED = Outgoing(0, b"")
-"""Stands for a row in a survey, where its children need only know that it goes."""
+_PLACEHOLDER = Outgoing(0, b"")
+"""Replaces a row's content in `survey`, where children only need to know that it is sent."""
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Batch:
     held: dict[Key, tuple[int, Hold | None]] = field(default_factory=dict)
     """Rows that leave the outbox unsent, with their change. No hold means that the row is gone."""
     retried: list[Key] = field(default_factory=list)
-    sent_otherwise: dict[Table[Any], dict[str, Record]] = field(default_factory=dict)
+    redacted_differently: dict[Table[Any], dict[str, Record]] = field(default_factory=dict)
     """Rows that the server may hold under other patterns."""
     count: int = 0
     size: int = 0
@@ -89,15 +89,15 @@ def choose(
 
     `replacing` gives tokens of the server's copies that rows may replace, beyond the ledger's.
     """
-    chooser = _Chooser(db, replacing)
-    batch = chooser.batch
-    with _tolerant(db):
+    builder = _BatchBuilder(db, replacing)
+    batch = builder.batch
+    with _allow_invalid_utf8(db):
         for table in tables:
-            for pending in chooser.pending(table, after):
+            for pending in builder.pending(table, after):
                 if batch.count + len(batch.held) >= most_rows or batch.size >= most_bytes:
                     batch.is_full = True
                     return batch
-                chooser.consider(table, pending)
+                builder.consider(table, pending)
     return batch
 
 
@@ -105,32 +105,32 @@ def survey(
     db: Connection, tables: list[Table[Any]]
 ) -> Iterator[tuple[Table[Any], str, Outgoing | Hold]]:
     """What a push would do with each pending row, without keeping their content in memory."""
-    chooser = _Chooser(db, {})
-    batch = chooser.batch
-    with _tolerant(db):
+    builder = _BatchBuilder(db, {})
+    batch = builder.batch
+    with _allow_invalid_utf8(db):
         for table in tables:
-            for pending in chooser.pending(table, ""):
-                chooser.consider(table, pending)
-                batch.sent_otherwise.clear()
+            for pending in builder.pending(table, ""):
+                builder.consider(table, pending)
+                batch.redacted_differently.clear()
                 row_id = pending[0]
                 if outgoing := batch.rows.get(table, {}).get(row_id):
                     yield table, row_id, outgoing
-                    batch.rows[table][row_id] = _SURVEYED
+                    batch.rows[table][row_id] = _PLACEHOLDER
                 elif hold := batch.held[table.name, row_id][1]:
                     yield table, row_id, hold
 
 
 @contextmanager
-def _tolerant(db: Connection) -> Iterator[None]:
-    """So that the shell's stray bytes stop one row and not all."""
-    db.text_factory = _tolerantly
+def _allow_invalid_utf8(db: Connection) -> Iterator[None]:
+    """Invalid UTF-8 from the sqlite3 shell must set one row aside, and not stop the push."""
+    db.text_factory = _decode_leniently
     try:
         yield
     finally:
         db.text_factory = str
 
 
-def _tolerantly(text: bytes) -> str:
+def _decode_leniently(text: bytes) -> str:
     return text.decode("utf-8", "surrogateescape")
 
 
@@ -142,12 +142,12 @@ def _is_id(text: str) -> bool:
     return True
 
 
-class _Chooser:
+class _BatchBuilder:
     def __init__(self, db: Connection, replacing: Mapping[Key, str | None]) -> None:
         self._db, self._replacing = db, replacing
         self.batch = Batch(privacy_rules.load(db))
         self._redactor = Redactor(self.batch.rules.all_patterns)
-        # A row of one's own that was pulled is here as the server has it, under no pattern.
+        # An own row that was pulled is stored exactly as on the server, with no pattern applied.
         used = [NO_PATTERNS, *privacy_rules.redactors_used(db)]
         self._earlier = [r for r in used if r.patterns != self._redactor.patterns]
         self._any_held = db.execute("SELECT 1 FROM lucky_held LIMIT 1").fetchone() is not None
@@ -181,7 +181,7 @@ class _Chooser:
         if not _is_id(row_id):
             batch.held[key] = (change, Hold("refused", _BAD_ID, (table.key,)))
             return
-        earlier_hold = outbox.hold_on(self._db, key) if self._any_held else None
+        earlier_hold = outbox.get_hold(self._db, key) if self._any_held else None
         if earlier_hold and earlier_hold.why == "local":
             hold: Hold | None = earlier_hold
         else:
@@ -207,10 +207,10 @@ class _Chooser:
         row_id = str(record[table.key])
         note: dict[str, Any] = {}
         awaits = None
-        if (best := record.get(BEST_VERSION)) and not self._has_arrived(table, str(best)):
+        if (best := record.get(BEST_VERSION)) and not self._is_on_server(table, str(best)):
             awaits = (table.parents[BEST_VERSION], str(best))
             record, note = record | {BEST_VERSION: None}, {"omit": [BEST_VERSION]}
-        shown = self._redactor.record(table, record)
+        redacted = self._redactor.record(table, record)
         if revision or sent:
             note |= {
                 "base": outbox.Entry(revision=revision, sent=sent).tokens,
@@ -219,17 +219,17 @@ class _Chooser:
             if table.name == "WorkflowVersion":
                 sql = 'SELECT node_version_id FROM "NodeVersion" WHERE wf_version_id = ?'
                 note["nodes"] = [found[0] for found in self._db.execute(sql, (row_id,))]
-            if any(redactor.record(table, record) != shown for redactor in self._earlier):
-                self.batch.sent_otherwise.setdefault(table, {})[row_id] = record
-        outgoing = Outgoing(change, wire.encode(table, shown), note, awaits=awaits)
-        if shown is not record:
-            wire.encode(table, record)  # raises for stray bytes, which must not pass as replaced
+            if any(redactor.record(table, record) != redacted for redactor in self._earlier):
+                self.batch.redacted_differently.setdefault(table, {})[row_id] = record
+        outgoing = Outgoing(change, wire.encode(table, redacted), note, awaits=awaits)
+        if redacted is not record:
+            wire.encode(table, record)  # raises for invalid UTF-8, which redaction would hide
             without_nul = NO_PATTERNS.record(table, record)
             outgoing.nul_replaced = without_nul is not record
-            outgoing.redacted = shown != without_nul
+            outgoing.redacted = redacted != without_nul
         return outgoing
 
-    def _has_arrived(self, table: Table[Any], version_id: str) -> bool:
+    def _is_on_server(self, table: Table[Any], version_id: str) -> bool:
         key = (table.parents[BEST_VERSION], version_id)
         is_known = outbox.entry(self._db, key).relation is not None
         return is_known or not outbox.is_unsent(self._db, key)
@@ -241,13 +241,13 @@ class _Chooser:
             if record[name] is None or name == BEST_VERSION:
                 continue
             parent = (parent_table, str(record[name]))
-            if root := self._in_the_way(parent, table):
+            if root := self._blocker(parent, table):
                 if root == key:
                     return Hold("refused", "It is its own ancestor.", (name,))
                 return Hold("waiting", root=root)
         return None
 
-    def _in_the_way(self, parent: Key, child_table: Table[Any]) -> Key | None:
+    def _blocker(self, parent: Key, child_table: Table[Any]) -> Key | None:
         """The row to wait for, if the server may lack `parent` or hold another by its ID."""
         db = self._db
         if parent[1] in self.batch.rows.get(TABLES[parent[0]], ()):
@@ -257,11 +257,14 @@ class _Chooser:
         elif parent[0] == child_table.name and outbox.is_pending(db, parent):
             return parent if outbox.entry(db, parent).relation is None else None
         else:
-            hold = outbox.hold_on(db, parent)
+            hold = outbox.get_hold(db, parent)
         if hold is None:
             return None
-        # All that these two keep back is a later change, to a parent that the server has.
-        is_mild = hold.why == "private" or (hold.why, parent[0]) == ("waiting", "Generation")
-        if is_mild and outbox.entry(db, parent).relation is not None:
+        # If the server has the parent, these two holds only delay an update to it.
+        holds_only_an_update = hold.why == "private" or (hold.why, parent[0]) == (
+            "waiting",
+            "Generation",
+        )
+        if holds_only_an_update and outbox.entry(db, parent).relation is not None:
             return None
         return hold.root or parent

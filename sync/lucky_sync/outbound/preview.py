@@ -1,4 +1,4 @@
-"""What a push would send and redact, worked out offline and without changing the file."""
+"""Computes what a push would send and redact, offline and without changing the file."""
 
 from collections import Counter
 from sqlite3 import Connection
@@ -10,7 +10,7 @@ from lucky_sync.local import outbox
 from lucky_sync.outbound import batch
 from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.privacy.redact import MARK, Redactor
-from lucky_sync.reports import MOST_LISTED, Redaction, SyncPreview
+from lucky_sync.reports import MAX_LISTED, Redaction, SyncPreview
 
 _CONTEXT = 30
 
@@ -20,14 +20,16 @@ def preview(db: Connection, with_secret_key: bool) -> SyncPreview:
     redactor = Redactor(privacy_rules.load(db).all_patterns)
     tables = outbox.TEAM_TABLES + (outbox.SYSTEM_TABLES if with_secret_key else [])
     staying: set[outbox.Key] = set()
-    for table, row_id, fate in batch.survey(db, tables):
-        if isinstance(fate, batch.Outgoing):
+    for table, row_id, outcome in batch.survey(db, tables):
+        if isinstance(outcome, batch.Outgoing):
             sent[table.name] += 1
-            result.redacted += fate.redacted
-            result.nul_replaced += fate.nul_replaced
-            if fate.redacted and len(result.redactions) < MOST_LISTED:
+            result.redacted += outcome.redacted
+            result.nul_replaced += outcome.nul_replaced
+            if outcome.redacted and len(result.redactions) < MAX_LISTED:
                 result.redactions += _redactions(db, table, row_id, redactor)
-        elif fate.why in ("private", "local") or (fate.root and _stays(db, fate.root, staying)):
+        elif outcome.why in ("private", "local") or (
+            outcome.root and _stays(db, outcome.root, staying)
+        ):
             staying.add((table.name, row_id))
         else:
             result.waiting += 1
@@ -36,7 +38,7 @@ def preview(db: Connection, with_secret_key: bool) -> SyncPreview:
 
 
 def _stays(db: Connection, root: outbox.Key, staying: set[outbox.Key]) -> bool:
-    return root in staying or outbox.stays_local(db, outbox.first_cause(db, root))
+    return root in staying or outbox.stays_local(db, outbox.root_cause(db, root))
 
 
 def _redactions(

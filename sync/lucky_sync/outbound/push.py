@@ -1,4 +1,4 @@
-"""Pushing: batches go up until the outbox is empty."""
+"""Sends batches of pending rows to the server until the outbox is empty."""
 
 import asyncio
 from collections import deque
@@ -13,7 +13,7 @@ from lucky_schema.catalog import Table
 from lucky_schema.dsl_memory import with_memory_of
 from lucky_schema.errors import Offline
 from lucky_sync.encoding import wire
-from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.local import outbox
 from lucky_sync.outbound import receipt
 from lucky_sync.outbound.batch import Batch, choose, refers_to_itself
@@ -21,32 +21,32 @@ from lucky_sync.outbound.receipt import Line, Receipt
 from lucky_sync.privacy.redact import Redactor
 from lucky_sync.remote.connection import Link
 from lucky_sync.remote.server import Server
-from lucky_sync.remote.transport import Dropped, TooMuch
+from lucky_sync.remote.transport import ConnectionDropped, RequestTooLarge
 from lucky_sync.reports import SyncReport
 
-MOST_ROWS = 2000
-MOST_BYTES = 2_000_000
+MAX_BATCH_ROWS = 2000
+MAX_BATCH_BYTES = 2_000_000
 """Both are far inside the eight seconds that hosted Supabase gives a statement."""
 SMALL_BYTES = 64_000
-"""No proxy objects to this size, so a connection that breaks under it is simply broken."""
-IN_FLIGHT = 3
+"""No proxy rejects a body of this size, so a smaller batch would not fix a dropped connection."""
+MAX_IN_FLIGHT = 3
 
-_Flight = tuple[Batch, "asyncio.Task[Receipt]"]
+_Request = tuple[Batch, "asyncio.Task[Receipt]"]
 
 
 @dataclass
 class BatchSize:
     """Halves when the server cannot take a batch, and grows back while it can."""
 
-    rows: int = MOST_ROWS
-    bytes: int = MOST_BYTES
+    rows: int = MAX_BATCH_ROWS
+    bytes: int = MAX_BATCH_BYTES
 
     def halve(self, batch: Batch) -> None:
         self.rows, self.bytes = max(1, batch.count // 2), max(1, batch.size // 2)
 
     def grow(self) -> None:
-        self.rows = min(MOST_ROWS, self.rows + self.rows // 4 + 1)
-        self.bytes = min(MOST_BYTES, self.bytes + self.bytes // 4 + 1)
+        self.rows = min(MAX_BATCH_ROWS, self.rows + self.rows // 4 + 1)
+        self.bytes = min(MAX_BATCH_BYTES, self.bytes + self.bytes // 4 + 1)
 
 
 class Pusher:
@@ -62,11 +62,11 @@ class Pusher:
         self._size = size or BatchSize()
 
     async def push(self, report: SyncReport, on_batch: Callable[[], object] = lambda: None) -> None:
-        """Send what is pending. The caller has the turn, and has greeted the server.
+        """Send what is pending. The caller holds the sync lock, and has called `Link.handshake`.
 
         `report.set_aside` grows by the rows that this push sets aside.
         """
-        for server, tables in self._link.lanes():
+        for server, tables in self._link.routes():
             while await self._push_some(server, tables, report, on_batch):
                 pass
 
@@ -77,33 +77,37 @@ class Pusher:
         report: SyncReport,
         on_batch: Callable[[], object],
     ) -> bool:
-        """Send the head of the outbox, and what may travel beside it. True if there is more."""
-        flights: deque[_Flight] = deque()
+        """Send the next batch, and independent ones concurrently. True if more is pending."""
+        in_flight: deque[_Request] = deque()
         batch: Batch | None = await self._database.read(partial(self._choose, tables=tables))
         more = False
         try:
-            while batch or flights:
+            while batch or in_flight:
                 if batch:
                     more |= batch.is_full
-                    if not await self._launch(server, batch, flights, report):
+                    if not await self._send(server, batch, in_flight, report):
                         more, batch = True, None
-                if flights and (batch is None or len(flights) >= IN_FLIGHT):
-                    more |= await self._land(*flights.popleft(), report)
+                if in_flight and (batch is None or len(in_flight) >= MAX_IN_FLIGHT):
+                    more |= await self._receive(*in_flight.popleft(), report)
                     on_batch()
                 if batch:
-                    batch = await self._database.read(partial(self._companion, tables, batch))
-        except _Shrunk:
+                    batch = await self._database.read(
+                        partial(self._next_independent, tables, batch)
+                    )
+        except _BatchHalved:
             return True
         finally:
-            for _, request in flights:
+            for _, request in in_flight:
                 request.cancel()
-            await asyncio.gather(*(request for _, request in flights), return_exceptions=True)
+            await asyncio.gather(*(request for _, request in in_flight), return_exceptions=True)
         return more
 
     def _choose(self, db: Connection, tables: list[Table[Any]], after: str = "") -> Batch:
         return choose(db, tables, self._size.rows, self._size.bytes, after, self._replacing)
 
-    def _companion(self, tables: list[Table[Any]], batch: Batch, db: Connection) -> Batch | None:
+    def _next_independent(
+        self, tables: list[Table[Any]], batch: Batch, db: Connection
+    ) -> Batch | None:
         """More rows of the table that filled `batch`, if none of them can depend on it."""
         if not batch.is_full or len(batch.rows) != 1:
             return None
@@ -111,43 +115,45 @@ class Pusher:
         is_plain = not (refers_to_itself(table) or table.is_system)
         if not is_plain or outbox.any_pending(db, tables[: tables.index(table)]):
             return None
-        companion = self._choose(db, [table], after=next(reversed(rows)))
-        return companion if companion.count or companion.held else None
+        following = self._choose(db, [table], after=next(reversed(rows)))
+        return following if following.count or following.held else None
 
-    async def _launch(
-        self, server: Server, batch: Batch, flights: deque[_Flight], report: SyncReport
+    async def _send(
+        self, server: Server, batch: Batch, in_flight: deque[_Request], report: SyncReport
     ) -> bool:
-        def note(db: Connection) -> bool:
+        def prepare(db: Connection) -> bool:
             if batch.count:
                 self._link.bind(db)
             return receipt.before_sending(db, batch)
 
         if not (batch.count or batch.held):
             return True
-        await self._leave_what_was_sent_otherwise(server, batch)
-        if not await self._database.write(note):
+        await self._omit_redaction_only_changes(server, batch)
+        if not await self._database.write(prepare):
             return False
         report.set_aside += sum(1 for _, h in batch.held.values() if h and h.why == "refused")
         if batch.count:
             request = server.call("lucky_push", Receipt, batch.as_json(), revision=batch.revision)
-            flights.append((batch, asyncio.create_task(request)))
+            in_flight.append((batch, asyncio.create_task(request)))
         return True
 
-    async def _land(
+    async def _receive(
         self, batch: Batch, request: "asyncio.Task[Receipt]", report: SyncReport
     ) -> bool:
         try:
             answer = await request
-        except Dropped as error:  # some proxies hang up on a large body, and do not say 413
+        except (
+            ConnectionDropped
+        ) as error:  # some proxies hang up on a large body, and do not say 413
             self._size.halve(batch)
             if batch.count > 1 and batch.size > SMALL_BYTES and not error.timed_out:
-                raise _Shrunk from None
+                raise _BatchHalved from None
             raise
-        except TooMuch as error:
+        except RequestTooLarge as error:
             if batch.count > 1:
                 self._size.halve(batch)
-                raise _Shrunk from None
-            if error.timed_out and batch.size < MOST_BYTES:
+                raise _BatchHalved from None
+            if error.timed_out and batch.size < MAX_BATCH_BYTES:
                 raise Offline(str(error)) from None  # the server is slow, and the row is fine
             [(table, row_id)] = batch.keys()
             lines = {table: {row_id: Line(outcome="refused", reason=str(error))}}
@@ -155,21 +161,25 @@ class Pusher:
         if (answer.revision, answer.rows) != (batch.revision, batch.count):
             raise Offline("The server's receipt is not for the batch that was sent.")
         self._size.grow()
-        return await self._database.write(lambda db: receipt.settle(db, batch, answer, report))
+        return await self._database.write(
+            lambda db: receipt.apply_receipt(db, batch, answer, report)
+        )
 
-    async def _leave_what_was_sent_otherwise(self, server: Server, batch: Batch) -> None:
+    async def _omit_redaction_only_changes(self, server: Server, batch: Batch) -> None:
         """Keep a change of patterns from looking like a change to frozen columns."""
-        for table, records in batch.sent_otherwise.items():
-            likeness = await self._database.read(lambda db: Likeness(db, self._link.hello.adopted))
+        for table, records in batch.redacted_differently.items():
+            comparer = await self._database.read(
+                lambda db: RowComparer(db, self._link.hello.adopted)
+            )
             for row_id, theirs in (await server.fetch(table, list(records))).items():
                 mine, outgoing = records[row_id], batch.rows[table][row_id]
                 shown = Redactor(batch.rules.all_patterns).record(table, mine)
-                unlike = table.differences(shown, theirs.record, table.columns)
-                restored = likeness.restored(table, mine, theirs.record)
-                changed = table.differences(mine, restored, unlike)
+                differing = table.differences(shown, theirs.record, table.columns)
+                restored = comparer.restored(table, mine, theirs.record)
+                changed = table.differences(mine, restored, differing)
                 note = outgoing.note = outgoing.note or {}
-                note["omit"] = [*note.get("omit", ()), *(n for n in unlike if n not in changed)]
-                if "dsl" in changed and "dsl" not in likeness.essential_differences(
+                note["omit"] = [*note.get("omit", ()), *(n for n in differing if n not in changed)]
+                if "dsl" in changed and "dsl" not in comparer.essential_differences(
                     table, mine, theirs.record
                 ):
                     dsls = (jsonvalue.parse_exactly(str(r["dsl"])) for r in (theirs.record, shown))
@@ -177,5 +187,5 @@ class Pusher:
                     outgoing.encoded = wire.encode(table, shown | {"dsl": dsl})
 
 
-class _Shrunk(Exception):
+class _BatchHalved(Exception):
     """The batch size was halved, and the rows are to be chosen again."""

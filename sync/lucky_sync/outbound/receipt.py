@@ -1,4 +1,4 @@
-"""What a batch changes in the file: before it leaves, and when its receipt comes."""
+"""Updates the outbox and ledger before a batch is sent, and after the server's receipt."""
 
 from sqlite3 import Connection
 from typing import Literal
@@ -13,7 +13,7 @@ from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.reports import SyncReport
 
 _RECENT = 20
-"""How many acknowledged rows the next greeting looks for, to notice a server that lost them."""
+"""How many acknowledged rows the next handshake looks for, to detect a server that lost them."""
 
 
 class Line(BaseModel):
@@ -34,7 +34,7 @@ class Receipt(BaseModel):
 
 
 def before_sending(db: Connection, batch: Batch) -> bool:
-    """Note the batch's token and its holds. False if the privacy rules changed meanwhile."""
+    """Record the batch's token and held rows. False if the privacy rules changed meanwhile."""
     if privacy_rules.load(db) != batch.rules:
         return False
     for (table, row_id), (change, hold) in batch.held.items():
@@ -48,12 +48,12 @@ def before_sending(db: Connection, batch: Batch) -> bool:
             outbox.drop(db, key)
     db.executemany(f"DELETE FROM lucky_held WHERE {outbox.ONE_ROW}", batch.retried)
     if batch.count:
-        privacy_rules.note_in_use(db, batch.rules)
-        outbox.note_sending(db, batch.keys(), batch.revision)
+        privacy_rules.record_patterns_used(db, batch.rules)
+        outbox.record_sending(db, batch.keys(), batch.revision)
     return True
 
 
-def settle(db: Connection, batch: Batch, receipt: Receipt, report: SyncReport) -> bool:
+def apply_receipt(db: Connection, batch: Batch, receipt: Receipt, report: SyncReport) -> bool:
     """Apply a receipt. Returns whether it made rows pending that had been waiting."""
     acknowledged: list[tuple[str, str, str, str | None, int]] = []
     for table, rows in batch.rows.items():
@@ -75,7 +75,7 @@ def settle(db: Connection, batch: Batch, receipt: Receipt, report: SyncReport) -
             report.redacted += row.redacted
             report.nul_replaced += row.nul_replaced
     outbox.acknowledge(db, acknowledged)
-    _note_recent(
+    _record_recent(
         db, [line[:2] for line in acknowledged[-_RECENT:] if not TABLES[line[0]].is_system]
     )
     if not db.execute("SELECT 1 FROM lucky_held WHERE root_id IS NOT NULL LIMIT 1").fetchone():
@@ -86,10 +86,10 @@ def settle(db: Connection, batch: Batch, receipt: Receipt, report: SyncReport) -
 def _hold_for(db: Connection, line: Line) -> Hold:
     if line.parent is None:
         return Hold("refused", line.reason, tuple(line.fields or ()))
-    parents_hold = outbox.hold_on(db, line.parent)
+    parents_hold = outbox.get_hold(db, line.parent)
     return Hold("waiting", root=(parents_hold and parents_hold.root) or line.parent)
 
 
-def _note_recent(db: Connection, keys: list[Key]) -> None:
+def _record_recent(db: Connection, keys: list[Key]) -> None:
     earlier = [key for key in map(tuple, state.get(db, "recent", [])) if key not in keys]
     state.put(db, "recent", [*keys, *earlier][:_RECENT])

@@ -1,4 +1,4 @@
-"""Changing text on its way up: secrets are redacted, and NUL, which Postgres lacks, replaced."""
+"""Redacts secrets from rows before a push, and replaces NUL, which Postgres cannot store."""
 
 import re
 from collections.abc import Iterable

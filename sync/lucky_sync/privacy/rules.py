@@ -1,4 +1,4 @@
-"""The rules for what leaves the laptop. They live in the file, so every pusher has them."""
+"""Stores the keep-local and redaction rules in the file, where every sync process reads them."""
 
 import re
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +11,7 @@ from lucky_schema.kinds import ID, TEXT
 from lucky_sync.local import outbox, state
 from lucky_sync.privacy.redact import KEY_FORMATS, Redactor
 
-LONGEST_PATTERN = 2000
+MAX_PATTERN_LENGTH = 2000
 
 _WORKFLOWS = """SELECT each.value FROM lucky_state, json_each(lucky_state.value, '$.workflows') each
     WHERE lucky_state.key = 'privacy'"""
@@ -76,8 +76,8 @@ def keep_local(db: Connection, workflow_id: str, local: bool = True) -> Rules:
 
 def redact(db: Connection, pattern: str, redacted: bool = True) -> Rules:
     rules, pattern = load(db), TEXT.encode(pattern, "pattern")[1]
-    if len(pattern) > LONGEST_PATTERN:
-        raise InvalidInput(f"pattern is longer than {LONGEST_PATTERN:,} characters.", "pattern")
+    if len(pattern) > MAX_PATTERN_LENGTH:
+        raise InvalidInput(f"pattern is longer than {MAX_PATTERN_LENGTH:,} characters.", "pattern")
     try:
         matches_nothing = re.fullmatch(pattern, "")
     except (re.error, RecursionError, OverflowError) as error:
@@ -91,7 +91,7 @@ def use_builtin(db: Connection, builtin: bool) -> Rules:
     return _save(db, replace(load(db), builtin=builtin))
 
 
-def note_in_use(db: Connection, rules: Rules) -> None:
+def record_patterns_used(db: Connection, rules: Rules) -> None:
     """Remember each set of patterns that rows went up under, to recognise those rows later."""
     used = state.get(db, "patterns_used", [])
     if rules.all_patterns not in used:

@@ -1,4 +1,4 @@
-"""Rows that were set aside, and what their user decides about them."""
+"""Lists the rows that the server refused, and resolves them as the user chooses."""
 
 import json
 from sqlite3 import Connection
@@ -10,7 +10,7 @@ from lucky_schema.engine.query import page_bounds
 from lucky_schema.errors import Conflict, InvalidInput, NotFound
 from lucky_schema.kinds import TEXT, Stored
 from lucky_sync.encoding import wire
-from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.inbound import merge
 from lucky_sync.local import outbox
 from lucky_sync.local.outbox import Hold, Key
@@ -69,7 +69,7 @@ def retry(db: Connection, key: Key | None) -> int:
 def keep_local(db: Connection, key: Key) -> None:
     """Never send the row, nor the rows that depend on it."""
     outbox.unqueue(db, key)
-    outbox.hold(db, key, (outbox.hold_on(db, key) or Hold("local"))._replace(why="local"))
+    outbox.hold(db, key, (outbox.get_hold(db, key) or Hold("local"))._replace(why="local"))
 
 
 async def keep_mine(link: "Link", key: Key) -> dict[Key, str | None]:
@@ -94,8 +94,10 @@ async def keep_theirs(link: "Link", key: Key) -> None:
                 parent = rows.describe(TABLES[table], parent_id)
                 raise NotFound(f"{parent}, which the server's copy needs, is not here. Pull first.")
         mine = rows.require(db, row.table, key[1])
-        fields = Likeness(db, link.hello.adopted).essential_differences(row.table, mine, row.record)
-        _refuse_to_misplace(db, row, fields)
+        fields = RowComparer(db, link.hello.adopted).essential_differences(
+            row.table, mine, row.record
+        )
+        _check_children_still_fit(db, row, fields)
         merging = merge.Merge(db, link.hello.user, link.hello.adopted, PullReport())
         merging.take_theirs(row, mine)
         if "dsl" in fields:
@@ -104,8 +106,8 @@ async def keep_theirs(link: "Link", key: Key) -> None:
     await link.database.write(take)
 
 
-def _refuse_to_misplace(db: Connection, row: wire.ServerRow, fields: list[str]) -> None:
-    """What was recorded under this file's copy must not pass as the record of another."""
+def _check_children_still_fit(db: Connection, row: wire.ServerRow, fields: list[str]) -> None:
+    """Refuse if local rows would end up attached to a different version or invocation."""
     name = rows.describe(row.table, row.key[1])
     if "dsl" in fields or (row.table is _NODES and fields):
         runs = ("WorkflowInvocation", "NodeInvocation")
@@ -142,7 +144,7 @@ def _take_nodes(
 ) -> None:
     """The unsent nodes here belong to the DSL that was given up."""
     for row_id in _children(db, _NODES, "wf_version_id", version_id):
-        if row_id in theirs and not theirs[row_id].flaw:
+        if row_id in theirs and not theirs[row_id].decode_error:
             merging.take_theirs(theirs[row_id], rows.require(db, _NODES, row_id))
         elif outbox.is_unsent(db, (_NODES.name, row_id)):
             rows.delete(db, _NODES, row_id)
@@ -162,6 +164,6 @@ async def _own_copy_on_server(link: "Link", key: Key) -> wire.ServerRow:
             f"{name} on the server is someone else's, so neither copy can replace the other. "
             "Keep yours local, or record it again under another ID and `lucky delete` this one."
         )
-    if row.flaw:
-        raise Conflict(f"{name} on the server cannot be used. {row.flaw}")
+    if row.decode_error:
+        raise Conflict(f"{name} on the server cannot be used. {row.decode_error}")
     return row

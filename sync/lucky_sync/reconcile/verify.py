@@ -1,4 +1,4 @@
-"""Comparing both sides by digest, and downloading only the rows whose digests differ."""
+"""Compares the file with the server by row digests, and optionally repairs the server."""
 
 import json
 from collections import defaultdict
@@ -10,29 +10,29 @@ from typing import Any
 from lucky_schema.catalog import Table
 from lucky_schema.engine import rows
 from lucky_sync.encoding import wire
-from lucky_sync.encoding.row_comparison import Likeness
+from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.local import outbox
 from lucky_sync.local.outbox import Hold
 from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.privacy.redact import Redactor
 from lucky_sync.remote.connection import Link
 from lucky_sync.remote.server import Server
-from lucky_sync.reports import MOST_LISTED, RowProblem, VerifyReport
+from lucky_sync.reports import MAX_LISTED, RowProblem, VerifyReport
 
 CHUNK_ROWS = 2000
 CHUNK_BYTES = 8_000_000
-CLOSE_LOOK_ROWS = 200
+FULL_COMPARISON_ROWS = 200
 
 
 class Verifier:
-    """The caller has the turn, and has greeted the server."""
+    """The caller holds the sync lock, and has called `Link.handshake`."""
 
     def __init__(self, link: Link, report: VerifyReport, repair: bool) -> None:
         self._link, self._report, self._repair = link, report, repair
         self._queued: defaultdict[str, list[str]] = defaultdict(list)
 
     async def run(self, on_chunk: Callable[[], object]) -> None:
-        for server, tables in self._link.lanes():
+        for server, tables in self._link.routes():
             for table in tables:
                 await self._check(server, table, None, on_chunk)
 
@@ -40,7 +40,7 @@ class Verifier:
         """After the push: how many of the rows that a repair made pending now match."""
         after = VerifyReport()
         again = Verifier(self._link, after, repair=False)
-        for server, tables in self._link.lanes():
+        for server, tables in self._link.routes():
             for table in tables:
                 for ids in _in_chunks(self._queued[table.name], CHUNK_ROWS):
                     await again._check(server, table, ids, lambda: None)
@@ -57,17 +57,19 @@ class Verifier:
         run = database.write if self._repair else database.read
         names, after = wire.compared_columns(table), ""
         while digests := await database.read(partial(_digests, table, names, after, only)):
-            for ids in _in_chunks(await server.unlike(table, names, digests), CLOSE_LOOK_ROWS):
-                await run(partial(self._judge, table, ids, await server.fetch(table, ids)))
+            for ids in _in_chunks(
+                await server.mismatches(table, names, digests), FULL_COMPARISON_ROWS
+            ):
+                await run(partial(self._compare_rows, table, ids, await server.fetch(table, ids)))
             self._report.checked += len(digests)
             after = next(reversed(digests))
             on_chunk()
 
-    def _judge(
+    def _compare_rows(
         self, table: Table[Any], ids: list[str], theirs: dict[str, wire.ServerRow], db: Connection
     ) -> None:
         hello, report = self._link.hello, self._report
-        likeness = Likeness(db, hello.adopted)
+        comparer = RowComparer(db, hello.adopted)
         for row_id in ids:
             key, mine = (table.name, row_id), rows.fetch(db, table, row_id)
             if mine is None or outbox.is_unsent(db, key):  # it changed since its digest was taken
@@ -75,7 +77,7 @@ class Verifier:
             entry, row = outbox.entry(db, key), theirs.get(row_id)
             if row is None:
                 if hello.private_messages and table.name == "Message" and entry.relation != "own":
-                    continue  # it may be there, for its owner's eyes only
+                    continue  # it may exist, but only its owner can read it
                 report.missing += 1
                 self._list(RowProblem(*key, "missing"))
                 if self._repair and entry.relation != "pulled":
@@ -83,42 +85,42 @@ class Verifier:
                     self._queued[table.name].append(row_id)
                 continue
             shared = entry.relation == "shared"
-            compare = likeness.essential_differences if shared else likeness.differences
+            compare = comparer.essential_differences if shared else comparer.differences
             fields = compare(table, mine, row.record)
             if entry.relation == "pulled":
-                # What another writer left null has a stand-in here.
+                # A required column that another writer left null has a default here.
                 fields = [
                     n for n in fields if row.record[n] is not None or table.columns[n].optional
                 ]
-            if fields and self._has_moved_on(row, entry):
+            if fields and self._server_is_newer(row, entry):
                 report.behind += 1
             elif fields:
                 report.differing += 1
                 self._list(RowProblem(*key, "differs", tuple(fields)))
                 if self._repair and entry.relation != "pulled":
-                    self._mend(db, row, entry, fields)
+                    self._repair_row(db, row, entry, fields)
 
-    def _has_moved_on(self, row: wire.ServerRow, entry: outbox.Entry) -> bool:
+    def _server_is_newer(self, row: wire.ServerRow, entry: outbox.Entry) -> bool:
         if entry.relation == "pulled":
             return row.xid != entry.xid
         is_mine = entry.relation == "own" and row.belongs_to(self._link.hello.user)
         is_later_push = row.token != entry.revision and row.xid > (entry.xid or 0)
         return is_mine and is_later_push and not row.was_edited
 
-    def _mend(
+    def _repair_row(
         self, db: Connection, row: wire.ServerRow, entry: outbox.Entry, fields: list[str]
     ) -> None:
         """Undo an alteration to one's own row, but never someone's later work."""
         was_altered = row.token == entry.revision or (row.revision or "").startswith("admin:")
         if was_altered and (row.table.is_system or row.belongs_to(self._link.hello.user)):
-            outbox.expect(db, row.key, row.revision)
+            outbox.queue_replacement(db, row.key, row.revision)
             self._queued[row.table.name].append(row.key[1])
         else:
             reason = "The server's copy was pushed from elsewhere, and differs."
             outbox.hold(db, row.key, Hold("refused", reason, tuple(fields)))
 
     def _list(self, problem: RowProblem) -> None:
-        if len(self._report.problems) < MOST_LISTED:
+        if len(self._report.problems) < MAX_LISTED:
             self._report.problems.append(problem)
 
 

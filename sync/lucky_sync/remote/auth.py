@@ -1,4 +1,4 @@
-"""Signing in and out, and keeping an access token fresh."""
+"""Signs in and out with Supabase Auth, and refreshes the access token."""
 
 import asyncio
 import time
@@ -16,8 +16,8 @@ from lucky_sync.remote.pause_reasons import NotSignedIn
 from lucky_sync.remote.transport import AuthRefused, Transport
 from lucky_sync.settings import Settings
 
-_MARGIN = 0.1
-"""The last part of a token's life, in which it is replaced before use."""
+_REFRESH_MARGIN = 0.1
+"""The fraction of a token's lifetime, before it expires, in which it is refreshed."""
 
 
 class Account:
@@ -86,7 +86,7 @@ class Account:
         auth = self._transport.supabase(self._settings.public_key()).auth
         request = auth.refresh_session(login.refresh_token)
         advice = "The login has ended: {}. Run `lucky login`."
-        renewed = _required(await _answer(request, advice))
+        renewed = _required(await _login_from(request, advice))
         self._file.write(renewed)
         return renewed
 
@@ -96,10 +96,10 @@ class Account:
         auth = self._transport.supabase(self._settings.public_key()).auth
         if sign_up:
             request = auth.sign_up({"email": email, "password": password})
-            return await _answer(request, "Cannot sign up: {}.")
+            return await _login_from(request, "Cannot sign up: {}.")
         request = auth.sign_in_with_password({"email": email, "password": password})
         advice = "Cannot sign in: {}. For a new account, run `lucky login --sign-up`."
-        return await _answer(request, advice)
+        return await _login_from(request, advice)
 
 
 def _required(login: Login | None) -> Login:
@@ -108,7 +108,7 @@ def _required(login: Login | None) -> Login:
     return login
 
 
-async def _answer(request: Awaitable[AuthResponse], advice: str) -> Login | None:
+async def _login_from(request: Awaitable[AuthResponse], advice: str) -> Login | None:
     try:
         session = (await request).session
     except (AuthRefused, AuthError) as error:
@@ -120,7 +120,7 @@ async def _answer(request: Awaitable[AuthResponse], advice: str) -> Login | None
     return Login(
         user_id=session.user.id,
         email=session.user.email or session.user.id,
-        expires_at=time.time() + session.expires_in * (1 - _MARGIN),
+        expires_at=time.time() + session.expires_in * (1 - _REFRESH_MARGIN),
         access_token=session.access_token,
         refresh_token=session.refresh_token,
     )

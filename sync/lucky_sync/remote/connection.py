@@ -1,4 +1,4 @@
-"""A file's link to its project: who syncs it, and whether the server is the one that it knows."""
+"""Connects a file to its project, and checks the user, schema version and server identity."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -31,7 +31,7 @@ class Hello(BaseModel):
 
 
 class Link:
-    """Call `greet` before each round of work."""
+    """A file's connection to its project. Call `handshake` before each sync."""
 
     server: Server
     hello: Hello
@@ -45,13 +45,13 @@ class Link:
         self._member: Server | None = None
         self.admin = Server(transport, settings.admin_key()) if settings.secret_key else None
 
-    def lanes(self) -> list[tuple[Server, list[Table[Any]]]]:
-        """Each caller, with the tables that it carries."""
+    def routes(self) -> list[tuple[Server, list[Table[Any]]]]:
+        """Each client (the member, the secret key), with the tables that it syncs."""
         system = [(self.admin, outbox.SYSTEM_TABLES)] if self.admin else []
         return [(self.server, outbox.TEAM_TABLES), *system]
 
-    async def greet(self, *, resend: bool = False, expect_losses: bool = False) -> None:
-        """Check the caller and the server. With `resend`, start afresh with these two."""
+    async def handshake(self, *, resend: bool = False, allow_lost_rows: bool = False) -> None:
+        """Check the caller and the server. With `resend`, rebind the file and queue all rows."""
         bound, recent = await self.database.read(
             lambda db: (state.get(db, "link"), state.get(db, "recent", []))
         )
@@ -62,11 +62,11 @@ class Link:
         self.hello = hello = await self.server.call("lucky_hello", Hello, recent=recent)
         account = self.server.account
         self.identity = (await account.login()).email if account else SECRET_KEY
-        self._check(hello, bound, expect_losses)
-        for server, _ in self.lanes():
+        self._check(hello, bound, allow_lost_rows)
+        for server, _ in self.routes():
             server.instance = hello.instance
         if resend:
-            await self.database.write(self._start_afresh)
+            await self.database.write(self._reset_for_resend)
 
     def _choose_caller(self, bound: dict[str, Any] | None) -> Server:
         pushed_with_key = bound is not None and bound["user"] is None
@@ -77,7 +77,7 @@ class Link:
         )
         return self._member
 
-    def _check(self, hello: Hello, bound: dict[str, Any] | None, expect_losses: bool) -> None:
+    def _check(self, hello: Hello, bound: dict[str, Any] | None, allow_lost_rows: bool) -> None:
         if not hello.member:
             raise NotAMember(
                 f"{self.identity} is not a member of this team. Ask an admin to run "
@@ -97,14 +97,14 @@ class Link:
                 f"This file syncs as {bound['identity']}, but you are using {self.identity}. "
                 f"Go back to that (`lucky login`), or run {_RESEND} to carry on as you are."
             )
-        if not (hello.remembered or expect_losses):
+        if not (hello.remembered or allow_lost_rows):
             raise LinkBroken(
                 "The server has lost the rows that it last acknowledged, as after a reset or a "
                 f"restore. Run {_RESEND} to send everything again."
             )
 
     def bind(self, db: Connection) -> None:
-        """Tie the file to this project and user, with the first row that passes between them."""
+        """Bind the file to this project and user. Called with every push and pull of rows."""
         link = {
             "instance": self.hello.instance,
             "url": self.server.url,
@@ -114,7 +114,7 @@ class Link:
         if state.get(db, "link") != link:
             state.put(db, "link", link)
 
-    def _start_afresh(self, db: Connection) -> None:
+    def _reset_for_resend(self, db: Connection) -> None:
         self.bind(db)
         state.put(db, "recent", None)
         state.forget_cursors(db)

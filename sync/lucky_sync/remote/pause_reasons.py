@@ -1,4 +1,4 @@
-"""The reasons for a pause that `lucky doctor` tells apart. Users catch SyncPaused."""
+"""Subclasses of SyncPaused, which let `lucky doctor` tell the causes apart."""
 
 from lucky_schema.errors import SyncPaused
 

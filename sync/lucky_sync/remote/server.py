@@ -1,4 +1,4 @@
-"""The one interface to the server: its functions, called as a member or with the secret key."""
+"""Calls the server's SQL functions, with retries, as a member or with the secret key."""
 
 import json
 from collections.abc import Sequence
@@ -12,12 +12,12 @@ from lucky_schema.errors import Offline, SyncError
 from lucky_schema.migrate import SUPABASE_MIGRATIONS
 from lucky_sync.encoding import wire
 from lucky_sync.remote.auth import Account
-from lucky_sync.remote.transport import TokenRejected, TooMuch, Transport
+from lucky_sync.remote.transport import RequestTooLarge, TokenRejected, Transport
 
 SCHEMA = len(SUPABASE_MIGRATIONS)
 ATTEMPTS = 3
-PAUSE = 0.2
-LONGEST_PAUSE = 5.0
+RETRY_WAIT_SECONDS = 0.2
+MAX_RETRY_WAIT_SECONDS = 5.0
 """A server that asks for a longer wait is left to the daemon, or to the next sync."""
 
 M = TypeVar("M", bound=BaseModel)
@@ -27,17 +27,17 @@ class _Rows(BaseModel):
     rows: list[Any]
 
 
-class _Unlike(BaseModel):
+class _Mismatches(BaseModel):
     unlike: list[str]
 
 
-def _is_brief(error: BaseException) -> bool:
-    return isinstance(error, Offline) and (error.retry_after or 0) <= LONGEST_PAUSE
+def _is_retryable(error: BaseException) -> bool:
+    return isinstance(error, Offline) and (error.retry_after or 0) <= MAX_RETRY_WAIT_SECONDS
 
 
-def _pause(attempt: RetryCallState) -> float:
+def _retry_wait(attempt: RetryCallState) -> float:
     error = attempt.outcome.exception() if attempt.outcome else None
-    return getattr(error, "retry_after", None) or PAUSE * (attempt.attempt_number - 1)
+    return getattr(error, "retry_after", None) or RETRY_WAIT_SECONDS * (attempt.attempt_number - 1)
 
 
 class Server:
@@ -51,13 +51,13 @@ class Server:
         self._rest = transport.supabase(key).postgrest
 
     async def call(self, function: str, reply: type[M], spliced: str = "", **request: Any) -> M:
-        """Every function is safe to repeat. `spliced` is more of the request, already as JSON."""
+        """Call a SQL function; all are idempotent. `spliced` is more fields, as JSON text."""
         head = json.dumps({"schema": SCHEMA, "instance": self.instance, **request})
         text = f"{head[:-1]}, {spliced}}}" if spliced else head
         retrying = AsyncRetrying(
-            retry=retry_if_exception(_is_brief),
+            retry=retry_if_exception(_is_retryable),
             stop=stop_after_attempt(ATTEMPTS),
-            wait=_pause,
+            wait=_retry_wait,
             reraise=True,
         )
         answer: Any = await retrying(self._call_signed_in, function, text)
@@ -90,7 +90,7 @@ class Server:
                 page = await self.call(
                     "lucky_fetch", _Rows, table=table.name, columns=list(table.columns), ids=asked
                 )
-            except TooMuch:
+            except RequestTooLarge:
                 if len(asked) == 1:
                     raise
                 size = len(asked) // 2
@@ -103,18 +103,18 @@ class Server:
             done += len(page.rows)
         return found
 
-    async def unlike(
+    async def mismatches(
         self, table: Table[Any], names: list[str], digests: dict[str, str]
     ) -> list[str]:
         """The IDs whose rows the server lacks, or holds with another digest."""
         try:
             reply = await self.call(
-                "lucky_compare", _Unlike, table=table.name, columns=names, digests=digests
+                "lucky_compare", _Mismatches, table=table.name, columns=names, digests=digests
             )
-        except TooMuch:
+        except RequestTooLarge:
             if len(digests) < 2:
                 raise
             items, middle = list(digests.items()), len(digests) // 2
-            first = await self.unlike(table, names, dict(items[:middle]))
-            return first + await self.unlike(table, names, dict(items[middle:]))
+            first = await self.mismatches(table, names, dict(items[:middle]))
+            return first + await self.mismatches(table, names, dict(items[middle:]))
         return reply.unlike

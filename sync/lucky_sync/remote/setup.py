@@ -1,4 +1,4 @@
-"""Giving a project its schema, through a direct connection to its Postgres."""
+"""Applies the migrations to a Supabase project, through a direct Postgres connection."""
 
 import os
 from dataclasses import dataclass

@@ -20,7 +20,7 @@ from lucky_sync.remote.pause_reasons import NotSignedIn, SchemaBehind
 from lucky_sync.settings import is_loopback
 
 TIMEOUT = httpx.Timeout(60, connect=10)
-LONGEST_RETRY_AFTER = 3600.0
+MAX_RETRY_AFTER_SECONDS = 3600.0
 SET_UP_ADVICE = "Ask an admin to run `lucky remote setup --database-url URL`."
 
 _AUTH = "/auth/v1/"
@@ -29,23 +29,23 @@ _NO_SCHEMA = ("PGRST202", "PGRST205", "42883", "42P01", "42703", "3F000")
 
 
 class TokenRejected(NotSignedIn):
-    """The access token has expired, or is no good."""
+    """The access token has expired, or is invalid."""
 
 
 class AuthRefused(SyncPaused):
-    """The Auth service said no. The message is its reason."""
+    """The Auth service refused the request. The message is its reason."""
 
 
-class TooMuch(SyncError):
-    """The server could not take the request whole. A part of it may pass."""
+class RequestTooLarge(SyncError):
+    """The request was too large, too slow or unreadable. A smaller one may succeed."""
 
     def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
         self.timed_out = timed_out
 
 
-class Dropped(Offline):
-    """The connection broke or fell silent with a request under way."""
+class ConnectionDropped(Offline):
+    """The connection broke or timed out during a request."""
 
     def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
@@ -77,7 +77,9 @@ class Transport(httpx.AsyncClient):
             raise Offline(f"Cannot reach {self.url}: {_cause(error)}.") from None
         except httpx.RequestError as error:
             message = f"The connection to {self.url} broke: {_cause(error)}."
-            raise Dropped(message, timed_out=isinstance(error, httpx.TimeoutException)) from None
+            raise ConnectionDropped(
+                message, timed_out=isinstance(error, httpx.TimeoutException)
+            ) from None
         is_json = "json" in response.headers.get("content-type", "")
         if response.status_code == 204 or (response.is_success and is_json):
             return response
@@ -90,9 +92,11 @@ class Transport(httpx.AsyncClient):
         message = _without_credentials(str(words), request)
         said = f"HTTP {status}{f' {message}' if message else ''}"
         if status == 413 or code == "57014":
-            return TooMuch(f"The server could not take it: {said}", timed_out=code == "57014")
+            return RequestTooLarge(
+                f"The server could not take it: {said}", timed_out=code == "57014"
+            )
         if re.fullmatch(r"(22|54)[0-9A-Z]{3}", code):
-            return TooMuch(f"The server could not read it: {message}")
+            return RequestTooLarge(f"The server could not read it: {message}")
         if code in _NO_SCHEMA:
             return SchemaBehind(f"The server lacks lucky-local's schema. {SET_UP_ADVICE}")
         if status >= 500 or status in (408, 429) or code in ("PT409", "40P01", "40001"):
@@ -144,4 +148,4 @@ def _retry_after(response: httpx.Response) -> float | None:
         )
     except (ValueError, TypeError):
         return None
-    return min(max(wait, 0), LONGEST_RETRY_AFTER)
+    return min(max(wait, 0), MAX_RETRY_AFTER_SECONDS)

@@ -50,6 +50,6 @@ copy = Laptop(Path("copy.db"), {})
 copy.store.files.import_jsonl("shared.jsonl")
 seen["exported"] = remarks(copy)
 
-mine.store._database.write(lambda db: delete.discard(db, ("Workflow", "private")))
+mine.store._database.write(lambda db: delete.delete_unsynced(db, ("Workflow", "private")))
 seen["after_delete"] = remarks(mine)
 print(json.dumps(seen))
