@@ -72,7 +72,7 @@ def test_a_file_with_checkpoints_is_listed_without_langgraph(saver):
     script = """if True:
         import sys
         sys.modules.update(dict.fromkeys(["langgraph", "langchain_core", "ormsgpack"]))
-        import lucky_local, lucky_local.cli.threads, lucky_sync.rounds
+        import lucky_local, lucky_local.cli.threads, lucky_sync.operations
         print(len(lucky_local.open("lab.db").threads.history("t")))
         import lucky_local.langgraph
     """

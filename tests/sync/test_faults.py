@@ -77,14 +77,14 @@ def test_a_change_while_its_batch_is_in_flight_is_sent_too(mine, server, proxy):
 
 
 def test_a_child_written_between_the_reads_of_two_tables_waits(mine, server, monkeypatch):
-    pending = batch._Chooser.pending
+    pending = batch._BatchBuilder.pending
 
     def interrupted(chooser, table, after):
         if table.name == "Message" and len(mine.store.list_invocations()) == 1:
             add_invocation(mine.store, "wfi_2")
         return pending(chooser, table, after)
 
-    monkeypatch.setattr(batch._Chooser, "pending", interrupted)
+    monkeypatch.setattr(batch._BatchBuilder, "pending", interrupted)
     report = mine.sync()
     assert (report.pending, report.set_aside) == (3, 0)
     assert mine.sync().complete

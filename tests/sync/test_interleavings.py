@@ -133,7 +133,7 @@ def test_the_server_ends_with_what_was_written_or_a_conflict_is_reported(
 ):
     chance = random.Random(f"{users} {names} {seed}")
     monkeypatch.setattr(calls, "ATTEMPTS", 1)
-    monkeypatch.setattr(push, "IN_FLIGHT", 1)  # so that a seed decides the order of all events
+    monkeypatch.setattr(push, "MAX_IN_FLIGHT", 1)  # so that a seed decides the order of all events
     monkeypatch.setattr(push, "MAX_BATCH_ROWS", chance.choice([3, 2000]))
     monkeypatch.setattr(pull, "PAGE_ROWS", chance.choice([4, 2000]))
     with Proxy(server.url) as proxy:

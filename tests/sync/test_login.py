@@ -74,7 +74,7 @@ def test_a_token_that_only_the_server_knows_to_be_expired_is_refreshed(saved, mi
 def test_processes_that_need_a_refresh_at_once_make_one(saved, mine, proxy, tmp_path):
     saved.write(replace(saved.read(), expires_at=0))
     script = (
-        "import lucky_local, lucky_sync.rounds\n"
+        "import lucky_local, lucky_sync.operations\n"
         "print(flush=True); input(); lucky_local.open(':memory:').sync()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
