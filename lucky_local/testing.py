@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 import lucky_local
-from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_local._internal import as_async
 
 __all__ = ["lucky_async_store", "lucky_store"]
 
@@ -19,5 +19,5 @@ def lucky_store() -> Iterator[lucky_local.Store]:
 
 @pytest.fixture
 def lucky_async_store(lucky_store: lucky_local.Store) -> lucky_local.AsyncStore:
-    """The async face of `lucky_store`. It needs no async plugin of its own."""
-    return lucky_local.AsyncStore(AsyncDatabase(lucky_store._database))
+    """An async store on the same rows as `lucky_store`. It needs no async plugin of its own."""
+    return as_async(lucky_store)

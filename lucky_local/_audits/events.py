@@ -1,4 +1,4 @@
-"""Which events have been decided, and which invocations' events still wait for a poll.
+"""Tracks which events have been decided, and queues invocations' events for the next poll.
 
 An audit names its event, and that is the only mark of "decided". It is looked up in the write
 that adds the next one. An audit ID derived from the event would guard as well, but two files that
@@ -21,7 +21,7 @@ from lucky_schema.engine.database import Database
 from lucky_schema.ids import derived_id
 
 POLLED_TYPES = ("TASK_CREATED", "TASK_COMPLETED", "TASK_FAILED")
-_LONGEST_ERROR = 2000
+_MAX_ERROR_LENGTH = 2000
 
 _EVENT_ID = "json_extract(payload, '$.event.event_id')"
 _AUDITS_OF = f"""SELECT 1 FROM task_audits INDEXED BY audit_by_event WHERE {_EVENT_ID} IS NOT NULL
@@ -47,10 +47,10 @@ def _origin(event: SupervisorEvent, policy: str) -> dict[str, Any]:
     return {"event": named, "policy": policy}
 
 
-def write_answer(
+def write_policy_decision(
     event: SupervisorEvent, policy: str, decision: Decision, *, once: bool
 ) -> Write[Decision | None]:
-    """Record a decision. With `once`, None if another got there while the policy thought."""
+    """Record a decision. With `once`, return None if the event was decided meanwhile."""
     columns = decision_columns(decision, **_origin(event, policy))
     write = job_for(write_audit_event(task_id=event.task_id, source_event_ts=event.ts, **columns))
     db = yield
@@ -63,9 +63,9 @@ def write_answer(
 def write_failure(
     database: Database, event: SupervisorEvent, policy: str, error: Exception, *, once: bool
 ) -> Write[None]:
-    """Record that a policy raised. With `once`, not if it has failed alike on this event."""
+    """Record that a policy raised. With `once`, skip an error type this event already has."""
     kind = type(error).__name__
-    text = jsonvalue.well_formed(str(error)[:_LONGEST_ERROR], "error")
+    text = jsonvalue.well_formed(str(error)[:_MAX_ERROR_LENGTH], "error")
     payload = {"error": text, "error_type": kind, **_origin(event, policy)}
     write = job_for(
         write_audit_event(
@@ -73,13 +73,13 @@ def write_failure(
         )
     )
     db = yield
-    # The text is left out of the likeness, since it often holds a time or a request's ID.
-    alike = f"""{_AUDITS_OF} AND {_EVENT_ID} = ? AND event_type = '{ERROR}'
+    # The message is not compared, since it often holds a time or a request ID.
+    same_error = f"""{_AUDITS_OF} AND {_EVENT_ID} = ? AND event_type = '{ERROR}'
         AND json_extract(payload, '$.error_type') = ?"""
     parameters = (event.task_id, event.event_type, event.event_id, kind)
-    if not (once and db.execute(alike, parameters).fetchone()):
+    if not (once and db.execute(same_error, parameters).fetchone()):
         record = rows.require(db, AUDITS, write(db).audit_id)
-        # The exception may undo the caller's transactions, and its record must outlive them.
+        # The exception may roll back the caller's transactions, and its record must outlive them.
         for transaction in database.open_transactions:
             transaction.kept.append(partial(_restore, record))
 
@@ -89,7 +89,7 @@ def _restore(record: Record, db: Connection) -> None:
         rows.insert(db, AUDITS, record)
 
 
-def _marks(values: Sequence[object]) -> str:
+def _placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
@@ -98,7 +98,7 @@ def is_watched(db: Connection, event_types: Sequence[str]) -> bool:
 
 
 def watch(db: Connection, event_types: Sequence[str]) -> None:
-    """Have the triggers note events of these types from now on, and note the earlier ones."""
+    """Make the triggers queue events of these types from now on, and queue the earlier ones."""
     added = "INSERT OR IGNORE INTO lucky_polled_types VALUES (?)"
     new = [name for name in event_types if db.execute(added, (name,)).rowcount]
     db.execute(
@@ -110,7 +110,7 @@ def watch(db: Connection, event_types: Sequence[str]) -> None:
             SELECT wf_invocation_id, iif(status = 'completed', 'TASK_COMPLETED', 'TASK_FAILED'),
                 max(start_time, coalesce(end_time, '')), 2
             FROM "WorkflowInvocation" WHERE status NOT IN ('queued', 'running'))
-        WHERE event_type IN ({_marks(new)}) ORDER BY ts, step""",
+        WHERE event_type IN ({_placeholders(new)}) ORDER BY ts, step""",
         new,
     )
 
@@ -122,7 +122,7 @@ def last_position(db: Connection) -> int:
 def next_waiting(
     db: Connection, event_types: Sequence[str], after: int, last: int
 ) -> tuple[int, SupervisorEvent] | None:
-    """The first event in line past position `after`, and its own position."""
+    """The first queued event after position `after`, and its own position."""
     first_of_type = """SELECT position, wf_invocation_id, event_type
         FROM lucky_unpolled INDEXED BY unpolled_by_type
         WHERE event_type = ? AND position > ? AND position <= ? ORDER BY position LIMIT 1"""
@@ -137,7 +137,7 @@ def next_waiting(
     return position, SupervisorEvent(event_id, "polling", task_id, event_type, ts, payload)
 
 
-def forget_decided(db: Connection, events: Sequence[tuple[str, str, str]]) -> None:
-    """Take out of the line those that are decided. Each is a task, an event type and an ID."""
+def dequeue_decided(db: Connection, events: Sequence[tuple[str, str, str]]) -> None:
+    """Remove decided events from the queue. Each is a task, an event type and an ID."""
     sql = "DELETE FROM lucky_unpolled WHERE wf_invocation_id = ? AND event_type = ?"
     db.executemany(sql, [event[:2] for event in events if is_decided(db, *event)])

@@ -23,7 +23,7 @@ from lucky_schema.errors import InvalidInput, NotFound, StorageError
 from lucky_schema.migrate import APPLICATION_ID
 
 _V20 = ("audit_id", "task_id", "level", "event_type", "payload", "created_at")
-_COLUMNS, _MARKS = ", ".join(AUDITS.columns), ", ".join("?" * len(AUDITS.columns))
+_COLUMNS, _PLACEHOLDERS = ", ".join(AUDITS.columns), ", ".join("?" * len(AUDITS.columns))
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class AuditImport:
     unchanged: int
     ignored_columns: list[str]
     notes: dict[str, int]
-    """What could not be taken as it was, and in how many rows."""
+    """Each kind of repair that was made, with its number of rows."""
 
 
 @store_method("files.import_audits")
@@ -70,7 +70,7 @@ class StagedAudits:
                 source.text_factory = _text
                 self._names = _column_names(source, path)
                 rows = self._rows(source, path, progress)
-                self._staged.executemany(f"INSERT INTO staged VALUES ({_MARKS})", rows)
+                self._staged.executemany(f"INSERT INTO staged VALUES ({_PLACEHOLDERS})", rows)
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
                 raise InvalidInput(f"{path} is not a SQLite database. Name another file.") from None
@@ -87,7 +87,7 @@ class StagedAudits:
             except InvalidInput as error:
                 raise InvalidInput(
                     f"{path}, audit_id {old['audit_id']!r:.60}: {error} Nothing was imported. "
-                    "Mend that row in a copy of the file, and import the copy.",
+                    "Fix that row in a copy of the file, and import the copy.",
                     error.field,
                 ) from None
             yield [record.get(name) for name in AUDITS.columns]
@@ -96,7 +96,7 @@ class StagedAudits:
                 progress("Reading", self._count, total)
 
     def copy_into(self, db: Connection) -> AuditImport:
-        sql = f"""INSERT INTO task_audits ({_COLUMNS}) SELECT {_MARKS}
+        sql = f"""INSERT INTO task_audits ({_COLUMNS}) SELECT {_PLACEHOLDERS}
             WHERE NOT EXISTS (SELECT 1 FROM task_audits WHERE audit_id = ?1)"""
         added = db.executemany(sql, self._staged.execute("SELECT * FROM staged")).rowcount
         return AuditImport(

@@ -1,4 +1,4 @@
-"""How long decisions take. `lucky_decision_lag` in Postgres gives the same figures."""
+"""Decision lag statistics. `lucky_decision_lag` in Postgres gives the same figures."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from lucky_schema.engine.query import Query
 from lucky_schema.kinds import TIME, Integer, Timestamp
 from lucky_schema.tables import TaskAudit
 
-# The spellings that Python and Postgres read alike. `lucky_private.payload_time` has the same.
+# The formats that Python and Postgres parse identically. `lucky_private.payload_time` has the same.
 _ISO_TIME = re.compile(
     r"[12]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):[0-5]\d"
     r"(:[0-5]\d(\.\d{1,9})?)?(Z|[+-](0\d|1[0-5])(:?[0-5]\d)?)?",
@@ -70,7 +70,7 @@ def lag_over_time(
 ) -> list[LagBucket]:
     """The window in `buckets` equal parts, empty ones included.
 
-    An open end of it is the first or the last decision, and gives no parts if there is none.
+    A missing bound is the first or last decision. If there is none, there are no buckets.
     """
     Integer(least=1).encode(buckets, "buckets")
     first, last = _bound(since, "since"), _bound(until, "until")
@@ -110,7 +110,7 @@ def _bound(moment: Timestamp | None, name: str) -> datetime | None:
 def _decisions(
     db: Connection, since: datetime | None, until: datetime | None
 ) -> Iterator[tuple[str, datetime | None, float | None]]:
-    """Each decision in the window: its event type, its place in time, and its lag if known."""
+    """Each decision in the window: its event type, its time, and its lag if known."""
 
     def select(columns: str, index: str, query: Query[TaskAudit]) -> Cursor:
         sql = f"""SELECT event_type, {columns} FROM task_audits INDEXED BY {index}
@@ -130,7 +130,7 @@ def _decisions(
     for event_type, at in select("created_at", "decision_without_source", query):
         yield event_type, _column_time(at), None
 
-    # These may be spelled in any zone, so no index can tell which lie in the window.
+    # These may be in any time zone, so no index can tell which lie in the window.
     query = Query(AUDITS).where(f"source_event_ts IS NULL AND {_PAYLOAD_HAS_SOURCE} = 1")
     columns = f"json_extract(payload, '$.source_event_ts'), created_at, {_PROCESSED}"
     for event_type, at, created, *processed in select(columns, "decision_without_source", query):

@@ -1,4 +1,4 @@
-"""One row of an older `task_audits` table, as one of ours."""
+"""Converts a row of a v20 or v21 `task_audits` table to the current layout."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _UTC_BY_NAME = re.compile(r"(?<=\d) ?(UTC|GMT)(?=$|[+-])|(?<=[+-]00:00)Z$")
 
 
 def converted(old: dict[str, Any], notes: Counter[str]) -> Record:
-    """`notes` counts what could not be taken as it was."""
+    """`notes` counts the values that had to be repaired."""
     check_size(old)
     payload = _payload(old["payload"], notes)
     inside = payload if isinstance(payload, dict) else {}
@@ -33,8 +33,8 @@ def converted(old: dict[str, Any], notes: Counter[str]) -> Record:
     created_at = read_time(old["created_at"])
     if created_at is None and not _is_blank(old["created_at"]):
         refuse("created_at", "ISO-8601, Unix time or a Julian day", str(old["created_at"]))
-    stand_in = created_at or times.get(TIMES[1]) or read_time(inside.get("timestamp"))
-    if stand_in is None:
+    fallback = created_at or times.get(TIMES[1]) or read_time(inside.get("timestamp"))
+    if fallback is None:
         raise InvalidInput("created_at is empty, and the payload has no time to stand in for it.")
     if created_at is None:
         notes["created_at was empty, and is taken from the row's other times"] += 1
@@ -42,7 +42,7 @@ def converted(old: dict[str, Any], notes: Counter[str]) -> Record:
     level = str(old["level"] or "info").strip().lower()
     task_id = str(old["task_id"]) if isinstance(old["task_id"], int) else old["task_id"]
     given = {"task_id": task_id, "event_type": old["event_type"], "payload": payload}
-    given |= {"level": _LEVELS.get(level, level), "created_at": stand_in, **times}
+    given |= {"level": _LEVELS.get(level, level), "created_at": fallback, **times}
     draft = AUDITS.new(given)
     names = [draft.values[name] for name in ("task_id", "event_type", "level")]
     draft.put("audit_id", _audit_id(created_at or _EPOCH, old["audit_id"], *names, old["payload"]))
@@ -50,10 +50,10 @@ def converted(old: dict[str, Any], notes: Counter[str]) -> Record:
 
 
 def _audit_id(created_at: datetime, *content: object) -> str:
-    """From content and not the file's name, so that a copy is known again. It must never change.
+    """Derived from the content, so that a copied file gives the same IDs. It must never change.
 
     The two lag columns are left out, since a database gains them between v20 and v21. The time
-    comes first as in our other IDs, which spares the indexes writes at random places.
+    comes first as in our other IDs, which avoids random writes to the indexes.
     """
     milliseconds = f"{max(0, (created_at - _EPOCH) // timedelta(milliseconds=1)):012x}"
     rest = derived_id("imported audit", stamp(created_at), *content)[13:]
@@ -97,7 +97,7 @@ def _lag_times(
 
 
 def read_time(value: object) -> datetime | None:
-    """None for what is no time, or could be either of two. A naive time is UTC."""
+    """None if it is not a time, or is ambiguous. A naive time is UTC."""
     if value is None:
         return None
     text = str(value).strip().upper()
@@ -110,7 +110,7 @@ def read_time(value: object) -> datetime | None:
 
 
 def _from_number(number: Decimal) -> datetime | None:
-    """For the years 2001 to 2099, its size tells a number's unit."""
+    """For the years 2001 to 2099, a number's magnitude gives its unit."""
     if 2_451_910 < number < 2_488_070:
         milliseconds = round((number - _EPOCH_AS_JULIAN_DAY) * 86_400_000)
         return _EPOCH + timedelta(milliseconds=milliseconds)

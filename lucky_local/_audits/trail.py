@@ -122,8 +122,8 @@ def load_audit(db: Connection, audit_id: str) -> TaskAudit:
     return rows.load(db, AUDITS, audit_id)
 
 
-def whole_task_id(db: Connection, prefix: str) -> str:
-    """The one audited task whose ID starts so. A task that has no audits yet is no error."""
+def resolve_task_id(db: Connection, prefix: str) -> str:
+    """The one audited task whose ID has this prefix. A task that has no audits yet is no error."""
     sql = """SELECT DISTINCT task_id FROM task_audits
         WHERE task_id >= ?1 AND task_id < ?1 || x'ff' ORDER BY 1 LIMIT 2"""
     found: list[str] = [task for (task,) in db.execute(sql, (AUDITS.encode("task_id", prefix),))]

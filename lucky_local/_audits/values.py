@@ -1,4 +1,4 @@
-"""Events and decisions: what a policy is given, and what it answers."""
+"""Events and decisions: a policy's input and output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,1 +1,1 @@
-"""LangGraph's checkpoints and threads, with no need of LangGraph itself."""
+"""Storage of LangGraph checkpoints and threads. It does not import LangGraph."""

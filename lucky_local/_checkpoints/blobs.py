@@ -1,7 +1,8 @@
-"""Keeping a serialized value as its difference from earlier ones, and putting it together again.
+"""Stores a serialized value as a delta against earlier ones, and reassembles it.
 
 A blob never changes, and is named by a digest of all that it holds. So a name means the same bytes
-on every machine and in every copy of a thread, and a cache of them cannot go stale.
+on every machine and in every copy of a thread, and a cache of them cannot go stale. Its weight is
+the number of bytes that it keeps alive: its own and those of its sources.
 """
 
 import struct
@@ -16,7 +17,7 @@ from lucky_local._checkpoints.delta import matches
 from lucky_schema import checkpoints
 from lucky_schema.errors import StorageError
 
-LARGEST_VALUE = 512 * 1024 * 1024
+MAX_VALUE_BYTES = 512 * 1024 * 1024
 CACHE_BYTES = 32 * 1024 * 1024
 CHUNK_BYTES = 1_000_000
 """New data past this is spread over several blobs, each small enough to sync."""
@@ -25,10 +26,10 @@ SPAN = 128
 
 _PIECE = struct.Struct("<III")
 """Where it ends in the value, its source (0 is the blob's own data), and its offset there."""
-_MOST_PIECES = 50_000
+_MAX_PIECES = 50_000
 _ROW_BYTES = 128
 
-# An imported row may have this name and other content, and must not pass for what is saved here.
+# An imported row may have this name and other content, so saving overwrites it.
 _INSERT = """INSERT INTO checkpoint_blobs
         (id, lineage_id, thread_id, size, depth, weight, sources, pieces, data)
     VALUES (?1 || ?2, ?1, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
@@ -38,7 +39,7 @@ _INSERT = """INSERT INTO checkpoint_blobs
 
 
 class Cache:
-    """The values used last, by name. Threads may share it."""
+    """An LRU cache of values, by blob name. Threads may share it."""
 
     def __init__(self) -> None:
         self._values: OrderedDict[str, bytes] = OrderedDict()
@@ -49,7 +50,7 @@ class Cache:
         return self._values.get(name)
 
     def keep(self, name: str, value: bytes) -> None:
-        # Never waiting also keeps a child from hanging on a lock that crossed a fork.
+        # Not waiting also keeps a forked child from hanging on an inherited lock.
         if len(value) > CACHE_BYTES or not self._lock.acquire(blocking=False):
             return
         try:
@@ -104,34 +105,34 @@ class Blobs:
         return value
 
     def _assemble(self, top: Head) -> bytes:
-        """Follow each stretch of the value down to the blob whose data holds it."""
-        if top.size > LARGEST_VALUE:
+        """Follow each range of the value down to the blob whose data holds it."""
+        if top.size > MAX_VALUE_BYTES:
             raise ValueError
         recipes: dict[str, _Recipe] = {}
         parts: list[memoryview] = []
-        # A stretch of a blob, with the weight that the blob must be under; or data that is ready.
+        # A range of a blob, with the weight that the blob must be under; or data that is ready.
         wanted: list[tuple[str, int, int, int] | memoryview] = [
             (top.name, 0, top.size, top.weight + 1)
         ]
         while wanted:
-            if isinstance(stretch := wanted.pop(), memoryview):
-                parts.append(stretch)
+            if isinstance(item := wanted.pop(), memoryview):
+                parts.append(item)
                 continue
-            name, start, stop, heavier = stretch
+            name, start, stop, max_weight = item
             if name not in recipes:
                 recipes[name] = self._recipe(name)
             weight, sources, pieces, data = recipes[name]
-            if weight >= heavier:  # which rules out a cycle
+            if weight >= max_weight:  # which rules out a cycle
                 raise ValueError
-            place = bisect_right(pieces, (stop,))
+            index = bisect_right(pieces, (stop,))
             while stop > start:
-                _, source, offset = pieces[place]
-                begins = pieces[place - 1][0] if place else 0
+                _, source, offset = pieces[index]
+                begins = pieces[index - 1][0] if index else 0
                 low, high = offset + max(0, start - begins), offset + stop - begins
                 wanted.append(
                     (sources[source - 1], low, high, weight) if source else data[low:high]
                 )
-                stop, place = begins, place - 1
+                stop, index = begins, index - 1
         if len(value := b"".join(parts)) != top.size:
             raise ValueError
         return value
@@ -155,15 +156,15 @@ class Blobs:
             if head.size == len(value) and self.read(head.name) == value:
                 return head.name
         # Past this, a value would mostly keep alive what it no longer holds, and defeat pruning.
-        allowance = 3 * len(value) + 16_384
+        weight_limit = 3 * len(value) + 16_384
         depth = base.depth + 1 if base else 0
         if base and depth % SPAN == 0:
             base, others = self._start_of_span(base), []
-        if base and base.weight > allowance:
+        if base and base.weight > weight_limit:
             base = None
         # One that is itself built on earlier versions would count their weight a second time.
-        others = [h for h in others if h.weight <= allowance and not (base and h.depth)]
-        name = self._write_difference(value, base, others, depth, allowance)
+        others = [h for h in others if h.weight <= weight_limit and not (base and h.depth)]
+        name = self._write_difference(value, base, others, depth, weight_limit)
         name = name or self._insert(len(value), 0, [], [(len(value), 0, 0)], value).name
         self._cache.keep(name, value)
         return name
@@ -179,13 +180,13 @@ class Blobs:
         return base
 
     def _write_difference(
-        self, value: bytes, base: Head | None, others: list[Head], depth: int, allowance: int
+        self, value: bytes, base: Head | None, others: list[Head], depth: int, weight_limit: int
     ) -> str | None:
         offered = [base, *others] if base else others
         if not offered:
             return None
         found = list(matches(value, [self.read(head.name) for head in offered]))
-        if not 0 < len(found) <= _MOST_PIECES:
+        if not 0 < len(found) <= _MAX_PIECES:
             return None
         used = sorted({match.source for match in found})
         pieces, data, done = [], bytearray(), 0
@@ -199,7 +200,7 @@ class Blobs:
             pieces.append((len(value), 0, len(data)))
             data += value[done:]
         sources = [offered[number] for number in used]
-        if len(data) + sum(head.weight for head in sources) > allowance:
+        if len(data) + sum(head.weight for head in sources) > weight_limit:
             return None
         depth = depth if sources[0] is base else 0
         return self._insert(len(value), depth, sources, pieces, bytes(data)).name

@@ -1,4 +1,4 @@
-"""The `content` of a checkpoint or a write: its small values, and the names of its blobs.
+"""Encodes the `content` column of a checkpoint or write: its small values and its blobs' names.
 
 It is deflated. Inside is one line of JSON, `[note, [[channel, type, length or blob], …]]`, and then
 the small values end to end. A checkpoint's first two values are its own fields and its metadata,
@@ -9,7 +9,7 @@ import json
 import zlib
 from typing import Any, NamedTuple
 
-from lucky_local._checkpoints.blobs import LARGEST_VALUE, Blobs, damaged
+from lucky_local._checkpoints.blobs import MAX_VALUE_BYTES, Blobs, damaged
 
 Typed = tuple[str, bytes]
 """A value as a LangGraph serializer gives it."""
@@ -47,7 +47,7 @@ class Content(NamedTuple):
 def unpack(content: bytes, thread_id: str) -> Content:
     try:
         inflater = zlib.decompressobj(-15)
-        line, _, small = inflater.decompress(content, LARGEST_VALUE).partition(b"\n")
+        line, _, small = inflater.decompress(content, MAX_VALUE_BYTES).partition(b"\n")
         note, index = json.loads(line.decode())
         entries, at = [], 0
         for channel, kind, where in index:

@@ -6,7 +6,7 @@ It works on bytes, so it serves lists, dicts and text alike, and cannot change a
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-SHORTEST = 256
+MIN_MATCH_BYTES = 256
 """Shorter matches are mostly what all messages have in common, and are not worth a piece."""
 _FIRST_STRIDE = 8
 _REACH_PER_STRIDE = 1024
@@ -27,13 +27,13 @@ def matches(data: bytes, sources: Sequence[bytes]) -> Iterator[Match]:
     """
     cursors = [0] * len(sources)
     done, position, stride = 0, 0, _FIRST_STRIDE
-    while position + SHORTEST <= len(data):
-        probe, reach = data[position : position + SHORTEST], stride * _REACH_PER_STRIDE
+    while position + MIN_MATCH_BYTES <= len(data):
+        probe, reach = data[position : position + MIN_MATCH_BYTES], stride * _REACH_PER_STRIDE
         found = []
         for number, (source, cursor) in enumerate(zip(sources, cursors, strict=True)):
             offset = source.find(probe, cursor, cursor + reach)
             if offset < 0:
-                offset = source.find(probe, max(0, cursor - reach), cursor + SHORTEST)
+                offset = source.find(probe, max(0, cursor - reach), cursor + MIN_MATCH_BYTES)
             if offset >= 0:
                 before, after = _extent(data, position, done, source, offset)
                 found.append(Match(before + after, position - before, number, offset - before))
@@ -47,7 +47,7 @@ def matches(data: bytes, sources: Sequence[bytes]) -> Iterator[Match]:
 
 
 def _extent(data: bytes, at: int, floor: int, source: bytes, offset: int) -> tuple[int, int]:
-    """How far the two agree before and after these places."""
+    """How far the two agree before and after these offsets."""
     view = memoryview(data)
     before = _longest(
         min(at - floor, offset),
@@ -61,7 +61,7 @@ def _extent(data: bytes, at: int, floor: int, source: bytes, offset: int) -> tup
 
 
 def _longest(most: int, agree: Callable[[int, int], bool]) -> int:
-    """A bisection that compares each stretch once. It tries all first, since lists mostly grow."""
+    """A bisection that compares each range once. It tries the whole first, as lists mostly grow."""
     low, high, middle = 0, most, most
     while low < high:
         if agree(low, middle):

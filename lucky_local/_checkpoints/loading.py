@@ -16,7 +16,7 @@ _SAVED_HERE = "id IN (SELECT row_id FROM lucky_saved_here)"
 _CHECKPOINT = f"SELECT checkpoint_id, parent_checkpoint_id, content, {_SAVED_HERE} FROM checkpoints"
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """Without a checkpoint's ID, it means the latest."""
 
     thread_id: str
@@ -48,7 +48,7 @@ Written = tuple[str, str, Value]
 
 
 class Loaded(NamedTuple):
-    place: Place
+    address: Address
     parent_id: str | None
     fields: Value
     metadata: Value
@@ -69,11 +69,11 @@ def blobs_of(db: Connection, thread_id: str, cache: Cache) -> Blobs | None:
 
 
 def find(
-    blobs: Blobs, namespace: str, checkpoint_id: str | None, *, hidden_too: bool = False
+    blobs: Blobs, namespace: str, checkpoint_id: str | None, *, include_hidden: bool = False
 ) -> Packed | None:
     key = checkpoints.namespace_prefix(blobs.lineage, namespace) + (checkpoint_id or "")
     sql = f"""{_CHECKPOINT} WHERE {"id = ?" if checkpoint_id else UNDER}
-        AND {"1" if hidden_too else IS_SHOWN} ORDER BY id DESC LIMIT 1"""
+        AND {"1" if include_hidden else IS_SHOWN} ORDER BY id DESC LIMIT 1"""
     if (found := blobs.db.execute(sql, (key,)).fetchone()) is None:
         return None
     if len((content := unpack(found[2], blobs.thread_id)).entries) < 2:
@@ -106,30 +106,30 @@ def _written(blobs: Blobs, write: TaskWrite) -> Written:
     return write.task_id, write.entry.channel, value_of(blobs, write.entry, write.saved_here)
 
 
-def load(db: Connection, cache: Cache, place: Place) -> Loaded | None:
-    blobs = blobs_of(db, place.thread_id, cache)
-    if blobs is None or (packed := find(blobs, place.namespace, place.checkpoint_id)) is None:
+def load(db: Connection, cache: Cache, address: Address) -> Loaded | None:
+    blobs = blobs_of(db, address.thread_id, cache)
+    if blobs is None or (packed := find(blobs, address.namespace, address.checkpoint_id)) is None:
         return None
     entries = packed.content.entries
     fields, metadata, *values = [value_of(blobs, entry, packed.saved_here) for entry in entries]
     return Loaded(
-        place._replace(checkpoint_id=packed.checkpoint_id),
+        address._replace(checkpoint_id=packed.checkpoint_id),
         packed.parent_id,
         fields,
         metadata,
         {entry.channel: value for entry, value in zip(entries[2:], values, strict=True)},
-        [_written(blobs, w) for w in writes_at(blobs, place.namespace, packed.checkpoint_id)],
+        [_written(blobs, w) for w in writes_at(blobs, address.namespace, packed.checkpoint_id)],
     )
 
 
-def places(
+def addresses(
     db: Connection,
     thread_id: str | None,
     namespace: str | None,
     checkpoint_id: str | None,
     before: str | None,
     limit: int | None = None,
-) -> list[Place]:
+) -> list[Address]:
     """Newest first. None matches anything."""
     conditions, prefix, order = [UNDER, IS_SHOWN], "", "checkpoint_id DESC, id"
     if thread_id is not None:
@@ -145,26 +145,28 @@ def places(
         ORDER BY {order} LIMIT ?""",
         (prefix, *given.values(), -1 if limit is None else limit),
     )
-    return [Place(*row) for row in found]
+    return [Address(*row) for row in found]
 
 
-def metadata_at(db: Connection, cache: Cache, wanted: list[Place]) -> Iterator[tuple[Place, Value]]:
-    for place in wanted:
-        blobs = blobs_of(db, place.thread_id, cache)
-        if blobs and (packed := find(blobs, place.namespace, place.checkpoint_id)):
-            yield place, value_of(blobs, packed.content.entries[1], packed.saved_here)
+def metadata_at(
+    db: Connection, cache: Cache, wanted: list[Address]
+) -> Iterator[tuple[Address, Value]]:
+    for address in wanted:
+        blobs = blobs_of(db, address.thread_id, cache)
+        if blobs and (packed := find(blobs, address.namespace, address.checkpoint_id)):
+            yield address, value_of(blobs, packed.content.entries[1], packed.saved_here)
 
 
-def history(db: Connection, cache: Cache, place: Place, channels: Sequence[str]) -> History:
+def history(db: Connection, cache: Cache, address: Address, channels: Sequence[str]) -> History:
     """Walk up from a checkpoint's parent until each channel has a value. Oldest writes first."""
     result, remaining, seen = History({}, []), set(channels), set()
-    if (blobs := blobs_of(db, place.thread_id, cache)) is None:
+    if (blobs := blobs_of(db, address.thread_id, cache)) is None:
         return result
-    packed = find(blobs, place.namespace, place.checkpoint_id)
+    packed = find(blobs, address.namespace, address.checkpoint_id)
     while remaining and packed and (parent := packed.parent_id) and parent not in seen:
         seen.add(parent)
-        if packed := find(blobs, place.namespace, parent, hidden_too=True):
-            writes = reversed(writes_at(blobs, place.namespace, parent))
+        if packed := find(blobs, address.namespace, parent, include_hidden=True):
+            writes = reversed(writes_at(blobs, address.namespace, parent))
             result.writes.extend(_written(blobs, w) for w in writes if w.entry.channel in remaining)
             for channel, entry in packed.channels.items():
                 if channel in remaining:

@@ -1,4 +1,4 @@
-"""Removing checkpoints from this file alone, without changing the state of any that stay."""
+"""Removing checkpoints from the local file only, without changing the state of the rest."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection

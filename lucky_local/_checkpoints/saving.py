@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 from lucky_local._checkpoints import loading
 from lucky_local._checkpoints.blobs import Blobs, Cache
 from lucky_local._checkpoints.content import Content, Entry, Typed, unpack
-from lucky_local._checkpoints.delta import SHORTEST
-from lucky_local._checkpoints.loading import ERROR_IDX, Packed, Place
+from lucky_local._checkpoints.delta import MIN_MATCH_BYTES
+from lucky_local._checkpoints.loading import ERROR_IDX, Address, Packed
 from lucky_schema import checkpoints
 from lucky_schema.catalog import Record, Table, check_size
 from lucky_schema.checkpoints import CHECKPOINTS, LINEAGES, UNDER, WRITES
 from lucky_schema.engine import rows
 from lucky_schema.kinds import TIME, now, stamp
 
-_LARGEST_SMALL_FIELDS = 65_536
-"""A checkpoint's own fields differ all over from step to step, but deflate well."""
-_MOST_RELATED = 8
-_LARGEST_FRESH_WRITE = 2048
+_MAX_INLINE_FIELDS_BYTES = 65_536
+"""A checkpoint's own fields change throughout at each step, but compress well."""
+_MAX_RELATED = 8
+_MAX_UNDIFFED_WRITE_BYTES = 2048
 """A write this small is nearly always new, and not worth reading its checkpoint for."""
 
 
 class NewCheckpoint(NamedTuple):
-    parent: Place
+    parent: Address
     checkpoint_id: str
     columns: Record
     fields: Typed
@@ -54,25 +54,25 @@ def owner_of(db: Connection, thread_id: str) -> str | None:
     return found[0] if found else None
 
 
-class _Saving:
-    """Stores values beside the checkpoint at `place`, whose own they are likely to resemble."""
+class _Writer:
+    """Stores values as deltas against those of the checkpoint at `address`."""
 
-    def __init__(self, db: Connection, cache: Cache, place: Place) -> None:
-        thread_id = place.thread_id
+    def __init__(self, db: Connection, cache: Cache, address: Address) -> None:
+        thread_id = address.thread_id
         lineage = checkpoints.live_lineage(db, thread_id) or begin_lineage(db, thread_id)
         self.blobs = Blobs(db, lineage, thread_id, cache)
-        self._place = place
+        self._address = address
 
     @cached_property
     def near(self) -> Packed | None:
         """It may not be saved yet, since LangGraph saves in the background."""
-        find = partial(loading.find, self.blobs, self._place.namespace)
-        return find(self._place.checkpoint_id) or find(None)
+        find = partial(loading.find, self.blobs, self._address.namespace)
+        return find(self._address.checkpoint_id) or find(None)
 
     @cached_property
     def _earlier(self) -> dict[str, str]:
         """Blobs by channel. A subgraph starts with the values of the graph that called it."""
-        namespace = self._place.namespace
+        namespace = self._address.namespace
         caller = loading.find(self.blobs, namespace.rpartition("|")[0], None) if namespace else None
         return {
             channel: entry.held
@@ -84,10 +84,10 @@ class _Saving:
     @cached_property
     def _largest(self) -> list[str]:
         names = set(self._earlier.values())
-        return sorted(names, key=lambda name: -self.blobs.head(name).size)[:_MOST_RELATED]
+        return sorted(names, key=lambda name: -self.blobs.head(name).size)[:_MAX_RELATED]
 
     def entry(
-        self, channel: str, typed: Typed, related: Sequence[str] = (), small: int = SHORTEST
+        self, channel: str, typed: Typed, related: Sequence[str] = (), small: int = MIN_MATCH_BYTES
     ) -> Entry:
         kind, data = typed
         if len(data) <= small:
@@ -98,7 +98,7 @@ class _Saving:
 
     def write_entry(self, write: NewWrite) -> Entry:
         kind, data = write.typed
-        if SHORTEST < len(data) <= _LARGEST_FRESH_WRITE:
+        if MIN_MATCH_BYTES < len(data) <= _MAX_UNDIFFED_WRITE_BYTES:
             return Entry(write.channel, kind, self.blobs.write(data, None))
         return self.entry(write.channel, write.typed)
 
@@ -107,8 +107,8 @@ class _Saving:
         record: Record = {
             "id": row_id,
             "lineage_id": self.blobs.lineage,
-            "thread_id": self._place.thread_id,
-            "checkpoint_ns": self._place.namespace,
+            "thread_id": self._address.thread_id,
+            "checkpoint_ns": self._address.namespace,
             **columns,
             **content.columns(),
         }
@@ -123,44 +123,51 @@ class _Saving:
         db.execute("INSERT INTO lucky_saved_here VALUES (?)", (row_id,))
 
 
-def save_checkpoint(db: Connection, cache: Cache, new: NewCheckpoint) -> Place:
+def save_checkpoint(db: Connection, cache: Cache, new: NewCheckpoint) -> Address:
     thread_id, namespace, parent_id = new.parent
-    saving = _Saving(db, cache, new.parent)
+    writer = _Writer(db, cache, new.parent)
     written = defaultdict(list)
-    for write in loading.writes_at(saving.blobs, namespace, parent_id) if parent_id else ():
+    for write in loading.writes_at(writer.blobs, namespace, parent_id) if parent_id else ():
         if isinstance(write.entry.held, str):
             written[write.entry.channel].append(write.entry.held)
-    near = saving.near
+    near = writer.near
     kept = near.channels if near and near.checkpoint_id == parent_id and near.saved_here else {}
-    entries = [saving.entry("", t, small=_LARGEST_SMALL_FIELDS) for t in (new.fields, new.metadata)]
+    entries = [
+        writer.entry("", t, small=_MAX_INLINE_FIELDS_BYTES) for t in (new.fields, new.metadata)
+    ]
     for channel, typed in new.channels.items():
         if channel in new.unchanged and channel in kept:
             entries.append(kept[channel])
         else:
-            entries.append(saving.entry(channel, typed, written[channel][:_MOST_RELATED]))
-    row_id = checkpoints.namespace_prefix(saving.blobs.lineage, namespace) + new.checkpoint_id
+            entries.append(writer.entry(channel, typed, written[channel][:_MAX_RELATED]))
+    row_id = checkpoints.namespace_prefix(writer.blobs.lineage, namespace) + new.checkpoint_id
     columns = new.columns | {"checkpoint_id": new.checkpoint_id, "parent_checkpoint_id": parent_id}
     if (owner := owner_of(db, thread_id)) is not None:
         columns["user_id"] = owner
-    saving.save(CHECKPOINTS, row_id, columns, Content(new.delta_channels, entries))
+    writer.save(CHECKPOINTS, row_id, columns, Content(new.delta_channels, entries))
     db.execute("DELETE FROM lucky_hidden_checkpoints WHERE row_id = ?", (row_id,))
-    return Place(thread_id, namespace, new.checkpoint_id)
+    return Address(thread_id, namespace, new.checkpoint_id)
 
 
 def save_writes(
-    db: Connection, cache: Cache, place: Place, task_id: str, task_path: str, writes: list[NewWrite]
+    db: Connection,
+    cache: Cache,
+    address: Address,
+    task_id: str,
+    task_path: str,
+    writes: list[NewWrite],
 ) -> None:
-    """A task's first output at each index stays, and its latest error, interrupt and answer.
+    """Keep a task's first output at each index, and its latest error, interrupt and resume value.
 
-    Whatever a task writes as it fails is kept with its error, and goes when it later succeeds.
+    Whatever a task writes as it fails is kept with its error, and is dropped if it succeeds.
     Kept as output, it would take the indexes of the real output.
     """
-    saving = _Saving(db, cache, place)
+    writer = _Writer(db, cache, address)
     prefix = checkpoints.writes_prefix(
-        saving.blobs.lineage, place.namespace, str(place.checkpoint_id)
+        writer.blobs.lineage, address.namespace, str(address.checkpoint_id)
     )
     stored = {
-        first: unpack(content, place.thread_id).note
+        first: unpack(content, address.thread_id).note
         for first, content in db.execute(
             f"SELECT idx, content FROM checkpoint_writes WHERE {UNDER} AND task_id = ?2",
             (prefix, task_id),
@@ -177,12 +184,12 @@ def save_writes(
         if output := [write for write in output if write.idx not in taken]:
             groups[output[0].idx] = output
     task: Record = {
-        "checkpoint_id": place.checkpoint_id,
+        "checkpoint_id": address.checkpoint_id,
         "task_id": task_id,
         "task_path": task_path,
     }
     for first, group in groups.items():
-        entries = [saving.write_entry(write) for write in group]
+        entries = [writer.write_entry(write) for write in group]
         content = Content([write.idx for write in group], entries)
         row_id = checkpoints.write_id(prefix, task_id, first)
-        saving.save(WRITES, row_id, task | {"idx": first}, content)
+        writer.save(WRITES, row_id, task | {"idx": first}, content)

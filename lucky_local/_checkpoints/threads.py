@@ -1,4 +1,4 @@
-"""Threads: whose they are, what they hold, and copying and deleting their checkpoints."""
+"""`store.threads`: creating, listing, copying and deleting LangGraph threads."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -51,7 +51,7 @@ def thread_name(thread_id: object, field: str = "thread_id") -> str:
 def create_thread(
     *, id: str | None = None, user_id: str | None = None, created_at: Timestamp | None = None
 ) -> Write[AgentThread]:
-    """Say whose a thread is. Checkpoints saved from now on name that user."""
+    """Create a thread and set its owner. Checkpoints saved from now on name that user."""
     draft = THREADS.new(locals() | {"id": None if id is None else thread_name(id, "id")})
     db = yield
     return rows.create(db, THREADS, draft)
@@ -67,7 +67,7 @@ def load_thread(db: Connection, id: str) -> AgentThread:
 def list_threads(
     db: Connection, *, user_id: str | None = None, limit: int | None = None, offset: int = 0
 ) -> list[ThreadSummary]:
-    """Those that were created or have checkpoints, the latest used first."""
+    """The threads that were created or have checkpoints, most recently used first."""
     found = db.execute(
         f"""WITH saved AS (
             SELECT lineage_id, thread_id, count(*) AS number, max(updated_at) AS latest, user_id
@@ -119,7 +119,7 @@ def thread_history(
 
 @store_method("threads.copy")
 def copy_thread(thread_id: str, new_thread_id: str) -> Write[None]:
-    """Copy a thread's checkpoints to an ID that has none. The two then go their own ways."""
+    """Copy a thread's checkpoints to an ID that has none. The copies are independent."""
     source, target = thread_name(thread_id), thread_name(new_thread_id, "new_thread_id")
     user_id = current_user()
     db = yield

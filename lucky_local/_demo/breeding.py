@@ -1,4 +1,4 @@
-"""Workflows as sets of traits, and new ones from old."""
+"""Mutation and crossover for the demo, whose workflows are sets of traits."""
 
 from collections.abc import Iterator
 from random import Random
@@ -17,7 +17,7 @@ _BY_NODE = {
     "checker": [CHECKER],
 }
 _ALL = [trait for traits in _BY_NODE.values() for trait in traits]
-_DUTIES = {
+_ROLES = {
     "reader": "You tidy a question.",
     "translator": "You turn words into signs.",
     "solver": "You work out the expression.",
@@ -30,19 +30,19 @@ def dsl_of(traits: Traits) -> dict[str, Any]:
 
 
 def _nodes(traits: Traits) -> Iterator[dict[str, Any]]:
-    names = [name for name in _DUTIES if name != "checker" or CHECKER in traits]
+    names = [name for name in _ROLES if name != "checker" or CHECKER in traits]
     for name, following in zip(names, [*names[1:], "end"], strict=True):
         rules = [rule for rule in RULES.get(name, ()) if rule in traits]
         yield {
             "nodeId": name,
             "modelName": "made-up-large" if _LARGE_MODEL.get(name) in traits else "made-up-small",
-            "systemPrompt": "\n".join([_DUTIES[name], *rules]),
+            "systemPrompt": "\n".join([_ROLES[name], *rules]),
             "codeTools": ["calculator"] if name == "solver" and CALCULATOR in traits else [],
             "handOffs": [following],
         }
 
 
-def newcomer(random: Random, size: int) -> Traits:
+def random_traits(random: Random, size: int) -> Traits:
     return frozenset(random.sample(_ALL, size))
 
 

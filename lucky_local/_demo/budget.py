@@ -1,4 +1,4 @@
-"""A supervisor that reviews the dearest invocation of each version's turn."""
+"""A supervisor that reviews each version's most expensive invocation in a generation."""
 
 from lucky_local import Store, WorkflowInvocation
 from lucky_local.supervisor import BasePolicy, Decision, Finding, Supervisor, SupervisorEvent
@@ -17,13 +17,13 @@ class Budget(BasePolicy[Store]):
 
 
 def review(store: Store, invocations: list[WorkflowInvocation]) -> None:
-    dearest = max(invocations, key=lambda invocation: invocation.usd_cost)
+    most_expensive = max(invocations, key=lambda invocation: invocation.usd_cost)
     # Published, since a poll would also judge whatever else the file holds.
     Supervisor(store, default=Budget(store)).publish(
         SupervisorEvent(
-            task_id=dearest.wf_invocation_id,
-            event_type="TASK_FAILED" if dearest.status == "failed" else "TASK_COMPLETED",
-            ts=dearest.end_time or dearest.start_time,
-            payload={"usd_cost": dearest.usd_cost},
+            task_id=most_expensive.wf_invocation_id,
+            event_type="TASK_FAILED" if most_expensive.status == "failed" else "TASK_COMPLETED",
+            ts=most_expensive.end_time or most_expensive.start_time,
+            payload={"usd_cost": most_expensive.usd_cost},
         )
     )

@@ -1,4 +1,4 @@
-"""What stands in for models: each line of a prompt is a rule that rewrites the text."""
+"""The demo's fake models: each line of a prompt is a rule that rewrites the text."""
 
 import operator
 import re

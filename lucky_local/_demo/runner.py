@@ -19,11 +19,11 @@ from lucky_local._demo import rules
 MADE_UP = "No model was called: costs, tokens and timeouts are made up."
 _TIMEOUT_CHANCE = 0.04
 _ATTEMPTS = 3
-_NO_IDEA = "I see no numbers."
+_NO_ANSWER = "I see no numbers."
 
 
 def run_case(
-    store: Store, version: WorkflowVersion, case: DatasetRecord, luck: Random, **columns: Any
+    store: Store, version: WorkflowVersion, case: DatasetRecord, timeouts: Random, **columns: Any
 ) -> WorkflowInvocation:
     """Record one invocation, in one commit."""
     invocation = store.invocation(
@@ -38,7 +38,7 @@ def run_case(
     # A workflow that cannot answer is recorded as failed, and the search goes on.
     with store.transaction(), suppress(Unanswerable), invocation as run:
         run.fitness = {"score": 0}
-        answer = _follow_hand_offs(run, version.dsl, case.workflow_input, luck)
+        answer = _follow_hand_offs(run, version.dsl, case.workflow_input, timeouts)
         run.output = run.actual_output = answer
         if answer == str(case.ground_truth):
             run.fitness = {"score": 1}
@@ -51,31 +51,31 @@ class Unanswerable(Exception):
     """The text that reached the solver has no value."""
 
 
-def _follow_hand_offs(run: Invocation, dsl: dict[str, Any], text: str, luck: Random) -> str:
+def _follow_hand_offs(run: Invocation, dsl: dict[str, Any], text: str, timeouts: Random) -> str:
     nodes = {node["nodeId"]: node for node in dsl["nodes"]}
     node_id = dsl["entryNodeId"]
     run.message("user", {"text": text}, to_node_id=node_id)
     while node_id != "end":
-        text = _with_retries(run, nodes[node_id], text, luck)
+        text = _with_retries(run, nodes[node_id], text, timeouts)
         (node_id,) = nodes[node_id]["handOffs"]
     return text
 
 
-def _with_retries(run: Invocation, spec: dict[str, Any], text: str, luck: Random) -> str:
+def _with_retries(run: Invocation, spec: dict[str, Any], text: str, timeouts: Random) -> str:
     for _ in range(_ATTEMPTS - 1):
         with suppress(TimeoutError):
-            return _attempt(run, spec, text, times_out=luck.random() < _TIMEOUT_CHANCE)
+            return _attempt(run, spec, text, times_out=timeouts.random() < _TIMEOUT_CHANCE)
     return _attempt(run, spec, text, times_out=False)
 
 
 def _attempt(run: Invocation, spec: dict[str, Any], text: str, times_out: bool) -> str:
     read = " ".join(text.split()[: rules.MODELS[spec["modelName"]].words_read])
     with run.node(spec["nodeId"], model=spec["modelName"]) as node:
-        _charge(node, spec, read, "")
+        _record_usage(node, spec, read, "")
         if times_out:
             raise TimeoutError("The model did not answer in time (made up).")
         node.output = answer = _work(run, spec, read)
-        _charge(node, spec, read, answer)
+        _record_usage(node, spec, read, answer)
         (following,) = spec["handOffs"]
         if following == "end":
             node.message("assistant", {"text": answer})
@@ -84,7 +84,7 @@ def _attempt(run: Invocation, spec: dict[str, Any], text: str, times_out: bool) 
     return answer
 
 
-def _charge(node: Node, spec: dict[str, Any], read: str, written: str) -> None:
+def _record_usage(node: Node, spec: dict[str, Any], read: str, written: str) -> None:
     """Four characters count as a token."""
     given = math.ceil((len(spec["systemPrompt"]) + len(read)) / 4)
     made = math.ceil(len(written) / 4)
@@ -96,11 +96,11 @@ def _work(run: Invocation, spec: dict[str, Any], text: str) -> str:
     if spec["nodeId"] in rules.RULES:
         return rules.follow(spec["nodeId"], spec["systemPrompt"], text)
     if spec["nodeId"] == "checker":
-        return text if text == _NO_IDEA else f"{round(float(text), 2):.10g}"
+        return text if text == _NO_ANSWER else f"{round(float(text), 2):.10g}"
     try:
         tokens = rules.expression(text)
         if not tokens:
-            return _NO_IDEA
+            return _NO_ANSWER
         if "calculator" not in spec["codeTools"]:
             return f"{rules.calculate(tokens, with_precedence=False):.10g}"
         with run.node("calculator") as tool:

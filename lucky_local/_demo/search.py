@@ -1,4 +1,4 @@
-"""The loop: score a population, keep the best, and breed the next."""
+"""The demo's evolution loop: score a population, keep the best, and breed the next."""
 
 import time
 from collections.abc import Callable
@@ -25,11 +25,11 @@ class _Stopped(Exception):
 
 
 class Search:
-    """Making one records its workflow, its dataset and a new run."""
+    """Creating one records its workflow, its dataset and a new run."""
 
     def __init__(self, store: Store, *, generations: int, seed: int, pause: float) -> None:
         self._store, self._generations, self._pause = store, generations, pause
-        self._random, self._luck = Random(seed), Random(seed)
+        self._random, self._timeouts = Random(seed), Random(seed)
         self._tried: set[Traits] = set()
         store.ensure_workflow_exists(WORKFLOW_ID, f"Answers arithmetic questions. {MADE_UP}")
         store.datasets.add(cases.NAME, cases.CASES)
@@ -71,12 +71,12 @@ class Search:
         while len(members) < POPULATION:
             if child := self._breed(generation, parents):
                 members.append(child)
-        merits = {member.traits: self._merit(member.version, generation) for member in members}
-        members.sort(key=lambda member: merits[member.traits], reverse=True)
+        fitness = {member.traits: self._fitness(member.version, generation) for member in members}
+        members.sort(key=lambda member: fitness[member.traits], reverse=True)
         self._store.evolution.complete_generation(
             generation.generation_id,
             best_workflow_version_id=members[0].version.wf_version_id,
-            comment=f"The best answered {merits[members[0].traits][0]:g} of {len(self._cases)}.",
+            comment=f"The best answered {fitness[members[0].traits][0]:g} of {len(self._cases)}.",
         )
         return members
 
@@ -86,9 +86,9 @@ class Search:
         parents: list[_Member] = []
         (operation,) = random.choices(("mutation", "crossover", "immigrant"), (6, 4, 1))
         if not ranked:
-            operation, traits, message = "init", breeding.newcomer(random, 2), "A first guess."
+            operation, traits, message = "init", breeding.random_traits(random, 2), "A first guess."
         elif operation == "immigrant":
-            traits, message = breeding.newcomer(random, random.randint(4, 8)), "A fresh guess."
+            traits, message = breeding.random_traits(random, random.randint(4, 8)), "A fresh guess."
         elif operation == "mutation":
             parents = [random.choice(ranked[:_SURVIVORS])]
             traits, message = breeding.mutate(random, parents[0].traits)
@@ -110,7 +110,7 @@ class Search:
         )
         return _Member(traits, version)
 
-    def _merit(self, version: WorkflowVersion, generation: Generation) -> tuple[float, float]:
+    def _fitness(self, version: WorkflowVersion, generation: Generation) -> tuple[float, float]:
         """More right answers win, and among equals the cheaper."""
         ran = []
         for case in self._cases:
@@ -119,7 +119,7 @@ class Search:
                 self._store,
                 version,
                 case,
-                self._luck,
+                self._timeouts,
                 run_id=self.run_id,
                 generation_id=generation.generation_id,
                 evaluator_id=self._evaluator.evaluator_id,

@@ -25,6 +25,7 @@ from lucky_schema.engine.jobs import Job, T
 __all__ = [
     "SIGNIFICANT",
     "as_async",
+    "async_database",
     "blocking_database",
     "database_of",
     "default_file",
@@ -33,23 +34,27 @@ __all__ = [
     "named_file",
     "open_existing",
     "open_on_first_use",
+    "resolve_task_id",
     "seconds",
-    "whole_task_id",
 ]
 
 
-def database_of(store: Store | AsyncStore) -> Database | AsyncDatabase:
-    """For an integration that runs the reads and writes of its own concept's package."""
-    return store._database
-
-
 def blocking_database(store: Store | AsyncStore) -> Database:
+    """For an integration, which runs the reads and writes of its own concept's package."""
     return store._database if isinstance(store, Store) else store._database.blocking
+
+
+def async_database(store: Store | AsyncStore) -> AsyncDatabase:
+    return AsyncDatabase(store._database) if isinstance(store, Store) else store._database
+
+
+def database_of(store: Store | AsyncStore) -> Database | AsyncDatabase:
+    return store._database
 
 
 def as_async(store: Store) -> AsyncStore:
     """An async store on the same open file."""
-    return AsyncStore(AsyncDatabase(store._database))
+    return AsyncStore(async_database(store))
 
 
 def open_existing(path: PathArgument) -> Store:
@@ -84,8 +89,8 @@ class _LazyDatabase:
             self._opened.close()
 
 
-def whole_task_id(store: Store, prefix: str) -> str:
+def resolve_task_id(store: Store, prefix: str) -> str:
     """The audited task whose ID starts with `prefix`. `store.find()` knows only rows."""
     from lucky_local._audits import trail
 
-    return store._database.read(partial(trail.whole_task_id, prefix=prefix))
+    return store._database.read(partial(trail.resolve_task_id, prefix=prefix))

@@ -1176,7 +1176,7 @@ class AsyncThreadsMethods(AsyncNamespace):
     """The methods under `store.threads`."""
 
     async def copy(self, thread_id: str, new_thread_id: str) -> None:
-        """Copy a thread's checkpoints to an ID that has none. The two then go their own ways."""
+        """Copy a thread's checkpoints to an ID that has none. The copies are independent."""
         from lucky_local._checkpoints.threads import copy_thread
 
         return await self._database.write(job_for(copy_thread(thread_id, new_thread_id)))
@@ -1188,7 +1188,7 @@ class AsyncThreadsMethods(AsyncNamespace):
         user_id: str | None = None,
         created_at: Timestamp | None = None,
     ) -> AgentThread:
-        """Say whose a thread is. Checkpoints saved from now on name that user."""
+        """Create a thread and set its owner. Checkpoints saved from now on name that user."""
         from lucky_local._checkpoints.threads import create_thread
 
         return await self._database.write(
@@ -1214,7 +1214,7 @@ class AsyncThreadsMethods(AsyncNamespace):
     async def list(
         self, *, user_id: str | None = None, limit: int | None = None, offset: int = 0
     ) -> builtins.list[lucky_local.ThreadSummary]:
-        """Those that were created or have checkpoints, the latest used first."""
+        """The threads that were created or have checkpoints, most recently used first."""
         from lucky_local._checkpoints.threads import list_threads
 
         return await self._database.read(

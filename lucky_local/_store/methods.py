@@ -1149,7 +1149,7 @@ class ThreadsMethods(Namespace):
     """The methods under `store.threads`."""
 
     def copy(self, thread_id: str, new_thread_id: str) -> None:
-        """Copy a thread's checkpoints to an ID that has none. The two then go their own ways."""
+        """Copy a thread's checkpoints to an ID that has none. The copies are independent."""
         from lucky_local._checkpoints.threads import copy_thread
 
         return self._database.write(job_for(copy_thread(thread_id, new_thread_id)))
@@ -1161,7 +1161,7 @@ class ThreadsMethods(Namespace):
         user_id: str | None = None,
         created_at: Timestamp | None = None,
     ) -> AgentThread:
-        """Say whose a thread is. Checkpoints saved from now on name that user."""
+        """Create a thread and set its owner. Checkpoints saved from now on name that user."""
         from lucky_local._checkpoints.threads import create_thread
 
         return self._database.write(
@@ -1187,7 +1187,7 @@ class ThreadsMethods(Namespace):
     def list(
         self, *, user_id: str | None = None, limit: int | None = None, offset: int = 0
     ) -> builtins.list[lucky_local.ThreadSummary]:
-        """Those that were created or have checkpoints, the latest used first."""
+        """The threads that were created or have checkpoints, most recently used first."""
         from lucky_local._checkpoints.threads import list_threads
 
         return self._database.read(

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from lucky_local import Lag, TaskAudit
-from lucky_local._internal import whole_task_id
+from lucky_local._internal import resolve_task_id
 from lucky_local.cli import listing, output
 from lucky_local.cli.cells import preview
 from lucky_local.cli.listing import MAX_LIMIT, PAGE_SIZE, Offset, Since, Until
@@ -47,7 +47,7 @@ def list_audits(
     listing.check_time_range(since, until)
     with open_store(db) as store:
         if task_id is not None:
-            task_id = whole_task_id(store, task_id)
+            task_id = resolve_task_id(store, task_id)
         matching = partial(
             store.audits.list, task_id, event_type=event_type, level=level, since=since, until=until
         )

@@ -1,4 +1,4 @@
-"""Money, durations and recorded values, as cells of a table and lines of a tree."""
+"""Formats money, durations and recorded values for tables and trees."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def preview(value: Any, width: int = 60) -> str | None:
 
 
 def lines_of(value: Any, in_full: bool) -> list[str]:
-    """A recorded value as lines, for the caller to indent so that none passes for one of ours."""
+    """A recorded value as lines, for the caller to indent so that none looks like our output."""
     if in_full:
         return formatting.text_of(value, indent=2).replace("\r\n", "\n").split("\n")
     return [preview(value, 100) or ""]

@@ -1,4 +1,4 @@
-"""`lucky conflicts`, and the ways to settle one."""
+"""`lucky conflicts`."""
 
 from typing import Annotated
 
@@ -21,12 +21,12 @@ TableName = Annotated[
 def list_conflicts(
     context: typer.Context,
     kept_local: Annotated[
-        bool, typer.Option("--kept-local", help="List those settled with keep-local instead.")
+        bool, typer.Option("--kept-local", help="List those resolved with keep-local instead.")
     ] = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """List the rows that were set aside, or settle one."""
+    """List the rows that the server refused (set aside), or resolve one."""
     if defer_to_subcommand(context, db=db, as_json=as_json):
         return
     with open_store(db) as store:
@@ -41,7 +41,7 @@ def list_conflicts(
             [(c.table, c.id, c.waiting, ", ".join(c.fields) or None, c.reason) for c in found],
         )
         ways = "retry" if kept_local else "retry|keep-local|keep-mine|keep-theirs"
-        output.say(f"\n{'Send' if kept_local else 'Settle'} one with `lucky conflicts {ways} ID`.")
+        output.say(f"\n{'Send' if kept_local else 'Resolve'} one with `lucky conflicts {ways} ID`.")
 
 
 @group.command()

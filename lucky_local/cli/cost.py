@@ -24,7 +24,7 @@ def cost(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Add up cost and tokens."""
+    """Show total cost and tokens, by model, node, workflow or day."""
     listing.check_time_range(since, until)
     with open_store(db) as store:
         lines = store.cost(

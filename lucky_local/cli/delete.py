@@ -22,7 +22,7 @@ def delete(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Delete what was never sent. That is a run, workflow, version or invocation."""
+    """Delete a run, workflow, version or invocation that was never synced."""
     with open_store(db) as store, sync_output.log_lines():
         if not yes and sys.stdin.isatty():
             rows = output.count(store.delete(row_id, kind=kind, dry_run=True).rows, "row")

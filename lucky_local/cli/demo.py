@@ -26,7 +26,9 @@ def _pause(seconds: float) -> float:
 
 @app.command()
 def demo(
-    generations: Annotated[int, typer.Option(min=1, max=50, help="How many to run.")] = 6,
+    generations: Annotated[
+        int, typer.Option(min=1, max=50, help="How many generations to run.")
+    ] = 6,
     seed: Annotated[int, typer.Option(help="Another seed gives another search.")] = 9,
     pause: Annotated[
         float,
@@ -94,7 +96,7 @@ def _summary(store: Store, run_id: str) -> dict[str, Any]:
     stats = store.evolution.generation_stats(run_id)
     ended = [generation for generation in stats if generation.end_time]
     best = ended[-1].best_workflow_version_id if ended else None
-    if ended and ended == stats:  # or a version that was cut short could lead on its first cases
+    if ended and ended == stats:  # otherwise a half-run version could rank first
         best = store.evolution.best_version(run_id).wf_version_id
     return {
         "run_id": run_id,

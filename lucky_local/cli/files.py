@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command()
 def export(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Written whole, or not at all.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="It is written atomically.")],
     run: RunFilter = None,
     workflow: WorkflowFilter = None,
     as_csv: Annotated[

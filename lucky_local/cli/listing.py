@@ -1,4 +1,4 @@
-"""What the commands that browse share: IDs by prefix, and pages."""
+"""Helpers for commands that list rows: shared filters, ID prefixes and paging."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -68,7 +68,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], if_empty: st
 
 
 def score_of(store: Store, version: WorkflowVersion) -> VersionScore:
-    """Over all of a version's invocations, of which it may have none."""
+    """A version's score over all its invocations, if it has any."""
     found = store.evolution.top_versions(wf_version_id=version.wf_version_id)
     return found[0] if found else VersionScore(version.wf_version_id, None, 0, 0, 0, 0.0)
 

@@ -45,9 +45,9 @@ def open_for_import(db: str | None, *files: Path) -> Store:
 
 
 def parse_duration(text: str) -> timedelta:
-    """A `parser=` for spans such as 90s, 5m, 12h and 30d."""
+    """A `parser=` for durations such as 90s, 5m, 12h and 30d."""
     if not (match := _SPAN.fullmatch(text.strip())):
-        raise typer.BadParameter(f"{text!r} is no duration. Write it like 90s, 5m, 12h or 30d.")
+        raise typer.BadParameter(f"{text!r} is not a duration. Write it like 90s, 5m, 12h or 30d.")
     span = timedelta(seconds=float(match[1]) * _UNITS[match[2][0].lower()])
     if span.days > 36500:
         raise typer.BadParameter(f"{text!r} is more than 100 years.")
@@ -55,23 +55,23 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_time(text: str) -> datetime:
-    """A `parser=` for an ISO date or time (local, if it has no offset), or a span ago."""
+    """A `parser=` for an ISO date or time (local, if it has no offset), or a duration ago."""
     if _SPAN.fullmatch(text.strip()):
         return datetime.now(UTC) - parse_duration(text)
     try:
         return datetime.fromisoformat(text.strip().upper()).astimezone()
     except (ValueError, OverflowError):
         advice = "Write it like 2026-01-31, 2026-01-31T09:30Z, or 2h for two hours ago."
-        raise typer.BadParameter(f"{text!r} is no time. {advice}") from None
+        raise typer.BadParameter(f"{text!r} is not a time. {advice}") from None
 
 
 def defer_to_subcommand(context: typer.Context, **options: object) -> bool:
-    """In a group that also runs bare: whether a subcommand follows, which gets these options."""
+    """In a group's callback: pass these options to the subcommand, and say if there is one."""
     if name := context.invoked_subcommand:
         context.default_map = {name: {key: value for key, value in options.items() if value}}
     return name is not None
 
 
 def shared_options(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
-    """The callback of a group that does nothing bare, so that these may come first there too."""
+    """A group callback that accepts --db and --json before the subcommand."""
     defer_to_subcommand(context, db=db, as_json=as_json)

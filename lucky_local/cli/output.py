@@ -1,4 +1,4 @@
-"""Everything that commands print goes through here, so that recorded text stays text."""
+"""All output of the commands. It escapes control characters in recorded text."""
 
 import dataclasses
 import io
@@ -17,7 +17,7 @@ from lucky_local._internal import formatting
 
 count = formatting.count
 
-# Control characters but for newline and tab, and those that reorder the text around them.
+# Control characters except newline and tab, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -29,7 +29,7 @@ def prepare_streams() -> None:
 
 
 def safe(text: str) -> str:
-    """`text` with whatever could steer a terminal spelled out as an escape."""
+    """Escape the characters that could control a terminal."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -38,7 +38,7 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """For people and not for pipes: it goes to standard error."""
+    """Print to standard error, so that piped output stays clean."""
     print(safe(text), file=sys.stderr, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""`lucky privacy`: what stays on the laptop, and what is redacted on its way up."""
+"""`lucky privacy`: what stays on the laptop, and what is redacted when it is sent."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,7 +41,7 @@ def keep_local(workflow: WorkflowId, db: Db = None, as_json: Json = False) -> No
 
 @group.command()
 def share(workflow: WorkflowId, db: Db = None, as_json: Json = False) -> None:
-    """Undo keep-local: the workflow's rows go up with the next sync."""
+    """Undo keep-local: the workflow's rows are sent by the next sync."""
     _change(db, lambda store: store.privacy.share(workflow), as_json)
 
 

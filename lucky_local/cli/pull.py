@@ -23,7 +23,7 @@ def pull(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Bring teammates' rows into the file. Filters may be repeated, and add up."""
+    """Fetch teammates' rows. Filters may be repeated, and each adds its rows."""
     from lucky_local._internal import server
 
     server.load_settings().url()  # fails before a file is created, if no project is set

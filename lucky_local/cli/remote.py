@@ -94,7 +94,7 @@ def add_member(email: Email, db: Db = None) -> None:
 
 @group.command("remove-member")
 def remove_member(email: Email, db: Db = None) -> None:
-    """Take an account's access away. Its rows stay. Needs the secret key."""
+    """Revoke an account's access. Its rows stay. Needs the secret key."""
     changed = _set_member(email, False)
     output.say(f"{email} {'is no longer' if changed else 'was not'} a member.")
 

@@ -54,7 +54,7 @@ def _details(store: Store, table: str, row: Any) -> dict[str, Any]:
 
 
 def _print_fields(fields: Iterable[tuple[str, Any]], in_full: bool) -> None:
-    """Those that have a value."""
+    """Print the fields that have a value."""
     pairs: list[tuple[str, object]] = []
     for label, value in fields:
         if isinstance(value, datetime | Dollars):

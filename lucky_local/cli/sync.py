@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def sync(
     db: Db = None,
-    pull: Annotated[bool, typer.Option("--pull", help="Also bring teammates' rows.")] = False,
+    pull: Annotated[bool, typer.Option("--pull", help="Also fetch teammates' rows.")] = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep running, and push soon after each commit.")
     ] = False,
@@ -40,10 +40,10 @@ def sync(
         raise typer.BadParameter("it must be at least 1s.", param_hint="--interval")
     if keeps_running and (dry_run or resend or as_json):
         raise typer.BadParameter(
-            "--watch and --interval go with none of --dry-run, --resend, --json."
+            "--watch and --interval cannot be combined with --dry-run, --resend or --json."
         )
     if dry_run and (pull or resend):
-        raise typer.BadParameter("--dry-run goes with neither --pull nor --resend.")
+        raise typer.BadParameter("--dry-run cannot be combined with --pull or --resend.")
     if keeps_running:
         _run_daemon(db, interval, pull)
     elif dry_run:

@@ -48,7 +48,7 @@ def print_sync(report: SyncReport) -> None:
         output.say("Up to date: nothing to send." if is_current else "Sent nothing.")
     if report.nul_replaced:
         nul = output.count(report.nul_replaced, "row")
-        output.say(f"{nul} held NUL, which Postgres cannot; it went up as U+FFFD.")
+        output.say(f"{nul} held NUL, which Postgres cannot store; it was sent as U+FFFD.")
     if report.pulled:
         print_pull(report.pulled)
     if report.kept_local:

@@ -10,7 +10,7 @@ from lucky_local.cli.options import Db, Json, open_for_import, shared_options
 
 app = typer.Typer()
 group = typer.Typer(
-    help="Bring in OpenTelemetry traces.", no_args_is_help=True, callback=shared_options
+    help="Import OpenTelemetry traces.", no_args_is_help=True, callback=shared_options
 )
 app.add_typer(group, name="traces")
 
@@ -52,7 +52,9 @@ def import_(
         f"{output.count(report.new_messages, 'message')}."
     )
     if running := sum(trace.status == "running" for trace in traces):
-        output.say(f"Left {output.count(running, 'invocation')} running, for want of a root span.")
+        output.say(
+            f"Left {output.count(running, 'invocation')} running, because no root span was found."
+        )
     if any(
         (workflow or t.workflow_id, version or t.wf_version_id) != (t.workflow_id, t.wf_version_id)
         for t in traces

@@ -20,7 +20,7 @@ def ui(
     ] = None,
     no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
 ) -> None:
-    """Browse the store in a browser. Works offline, and serves this machine alone."""
+    """Browse the store in a browser. Works offline, and listens on localhost only."""
     import webbrowser
     from threading import Thread
 

@@ -58,7 +58,7 @@ class _Refused(Exception):
 
 
 def _check(data: bytes, allowed: Collection[tuple[str, ...]]) -> None:
-    """Look at every object's constructor, and call none."""
+    """Check every object's constructor without calling any."""
     unread: list[tuple[int | None, bytes]] = [(None, data)]
     while unread:
         code, packed = unread.pop()
@@ -90,7 +90,7 @@ def _malformed() -> NoReturn:
 
 
 def _is_data_class(module: str, name: str) -> bool:
-    """A kind of record that the program has loaded already. Importing a module runs it."""
+    """Whether it is a record class that is already imported. An import would run code."""
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     return isinstance(found, type) and (
         issubclass(found, BaseModel | Enum | SecretStr | SecretBytes)

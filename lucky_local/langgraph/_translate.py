@@ -1,4 +1,4 @@
-"""Between LangGraph's objects and the serialized values that the file holds."""
+"""Converts between LangGraph's objects and the serialized values in the file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,9 +16,9 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from lucky_local._checkpoints.blobs import LARGEST_VALUE
+from lucky_local._checkpoints.blobs import MAX_VALUE_BYTES
 from lucky_local._checkpoints.content import Typed, Value
-from lucky_local._checkpoints.loading import History, Loaded, Place
+from lucky_local._checkpoints.loading import Address, History, Loaded
 from lucky_local._checkpoints.saving import NewCheckpoint, NewWrite
 from lucky_local._checkpoints.threads import thread_name
 from lucky_local.langgraph import _foreign
@@ -26,12 +26,12 @@ from lucky_schema.errors import InvalidInput, warn
 from lucky_schema.kinds import ID, refuse
 from lucky_schema.users import current_user
 
-_LONGEST_CHECKPOINT_ID = 200
+_MAX_CHECKPOINT_ID_BYTES = 200
 """Its row's ID is longer, and has to stay within 255 bytes."""
 
 
 def exact_text(value: object, field: str) -> str:
-    """Text that finds a row, and so has to reach the server unchanged."""
+    """Text that is part of a key, and so has to reach the server unchanged."""
     if not isinstance(value, str) or "\0" in value or not _is_unicode(value):
         refuse(field, "text without NUL or lone surrogates", value)
     return value
@@ -43,8 +43,8 @@ def _is_unicode(text: str) -> bool:
 
 def checkpoint_name(checkpoint_id: object) -> str:
     name = str(ID.encode(checkpoint_id, "checkpoint_id")[0])
-    if len(name.encode()) > _LONGEST_CHECKPOINT_ID:
-        refuse("checkpoint_id", f"at most {_LONGEST_CHECKPOINT_ID} bytes long", name)
+    if len(name.encode()) > _MAX_CHECKPOINT_ID_BYTES:
+        refuse("checkpoint_id", f"at most {_MAX_CHECKPOINT_ID_BYTES} bytes long", name)
     return name
 
 
@@ -59,17 +59,17 @@ def selection(config: RunnableConfig | None) -> tuple[str | None, str | None, st
     )
 
 
-def place_of(config: RunnableConfig) -> Place:
+def address_of(config: RunnableConfig) -> Address:
     thread_id, namespace, checkpoint_id = selection(config)
     if thread_id is None:
         advice = 'Pass a config such as {"configurable": {"thread_id": "chat-1"}}.'
         raise InvalidInput(f"A checkpoint needs a thread_id. {advice}", "thread_id")
-    return Place(thread_id, namespace or "", checkpoint_id)
+    return Address(thread_id, namespace or "", checkpoint_id)
 
 
-def config_of(place: Place) -> RunnableConfig:
+def config_of(address: Address) -> RunnableConfig:
     names = ("thread_id", "checkpoint_ns", "checkpoint_id")
-    return {"configurable": dict(zip(names, place, strict=True))}
+    return {"configurable": dict(zip(names, address, strict=True))}
 
 
 def label(value: object) -> str | None:
@@ -81,7 +81,7 @@ def label(value: object) -> str | None:
 
 def _dump(serde: SerializerProtocol, value: Any, channel: str) -> Typed:
     kind, data = serde.dumps_typed(value)
-    if len(data) > LARGEST_VALUE:
+    if len(data) > MAX_VALUE_BYTES:
         raise InvalidInput(
             f"{channel!r} takes {len(data):,} bytes, past the limit of 512 MiB for one value. "
             "Store it in a file, and keep the path in the state.",
@@ -91,7 +91,7 @@ def _dump(serde: SerializerProtocol, value: Any, channel: str) -> Typed:
 
 
 def _storable(serde: SerializerProtocol, value: Any, path: str) -> Any:
-    """Metadata only describes a run, which must not die of it."""
+    """Replace what cannot be serialized with its repr(), so that metadata never fails a run."""
     try:
         serde.dumps_typed(value)
     except TypeError:
@@ -118,13 +118,13 @@ def new_checkpoint(
     metadata: CheckpointMetadata,
     new_versions: ChannelVersions,
 ) -> NewCheckpoint:
-    """Every channel is serialized, since a node may change a value in place and not say so."""
+    """Every channel is serialized, since a node may change a value in place, unreported."""
     metadata = get_checkpoint_metadata(config, metadata)
     values, step = checkpoint["channel_values"], metadata.get("step")
     snapshots = [name for name, value in values.items() if type(value).__name__ == "_DeltaSnapshot"]
     is_encrypted = isinstance(serde, EncryptedSerializer)  # and so never the same bytes twice
     return NewCheckpoint(
-        parent=place_of(config),
+        parent=address_of(config),
         checkpoint_id=checkpoint_name(checkpoint["id"]),
         columns={
             "user_id": current_user(),
@@ -154,11 +154,11 @@ def load(serde: SerializerProtocol, value: Value, thread_id: str) -> Any:
 
 
 def checkpoint_tuple(serde: SerializerProtocol, found: Loaded) -> CheckpointTuple:
-    place, thread_id = found.place, found.place.thread_id
+    address, thread_id = found.address, found.address.thread_id
     values = {name: load(serde, value, thread_id) for name, value in found.channels.items()}
-    parent = place._replace(checkpoint_id=found.parent_id)
+    parent = address._replace(checkpoint_id=found.parent_id)
     return CheckpointTuple(
-        config=config_of(place),
+        config=config_of(address),
         checkpoint=load(serde, found.fields, thread_id) | {"channel_values": values},
         metadata=load(serde, found.metadata, thread_id),
         parent_config=config_of(parent) if found.parent_id else None,

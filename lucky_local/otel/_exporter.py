@@ -7,9 +7,9 @@ from functools import cache, wraps
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
+from lucky_local import AsyncStore, Store
+from lucky_local._internal import blocking_database
 from lucky_local._recording import flush_hooks
-from lucky_local._store.asynchronous import AsyncStore
-from lucky_local._store.blocking import Store
 from lucky_local._traces.naming import Naming
 from lucky_local._traces.recorder import Recorder
 from lucky_local.otel._backlog import Backlog
@@ -42,7 +42,7 @@ class LuckySpanExporter(SpanExporter):
                 f"store must come from open() or await open_async(); got {type(store).__name__}.",
                 "store",
             )
-        database = store._database if isinstance(store, Store) else store._database.blocking
+        database = blocking_database(store)
         version_id = version.wf_version_id if isinstance(version, WorkflowVersion) else version
         naming = Naming(workflow_id, version_id)
         if workflow_id and version:

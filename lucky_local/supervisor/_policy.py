@@ -1,23 +1,21 @@
-"""A policy, and the audit of each answer that it gives."""
+"""BasePolicy, which records each decision or failure as an audit."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Coroutine
 from typing import Any, Generic, overload
 
-from lucky_local._audits.events import write_answer, write_failure
+from lucky_local import AsyncStore, Store
+from lucky_local._audits.events import write_failure, write_policy_decision
 from lucky_local._audits.values import Decision, SupervisorEvent
 from lucky_local._core.operation import job_for
-from lucky_local._store.asynchronous import AsyncStore
-from lucky_local._store.blocking import Store
-from lucky_local.supervisor._steps import S, Steps, check_store, run
-from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_schema.engine.database import Database
+from lucky_local._internal import blocking_database
+from lucky_local.supervisor._either_store import S, check_store, result_of, run, write
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import refuse
 
 
 class BasePolicy(ABC, Generic[S]):
-    """Write `evaluate(event)`. Calling the policy evaluates, and records the answer in `store`."""
+    """Write `evaluate(event)`. Calling the policy runs it, and records the decision in `store`."""
 
     def __init__(self, store: S) -> None:
         check_store(store)
@@ -42,7 +40,7 @@ class BasePolicy(ABC, Generic[S]):
                 "in its __init__.",
                 "store",
             )
-        return run(self.store, answer(self.store._database, self, event))
+        return run(self.store, evaluate_and_record(self.store, self, event))
 
 
 def check_event(event: object) -> None:
@@ -50,29 +48,27 @@ def check_event(event: object) -> None:
         refuse("event", "a SupervisorEvent", event)
 
 
-def answer(
-    database: Database | AsyncDatabase,
+async def evaluate_and_record(
+    store: Store | AsyncStore,
     policy: BasePolicy[Any],
     event: SupervisorEvent,
     *,
     decide_once: bool = False,
     fail_once: bool = False,
-) -> Steps[Decision | None]:
+) -> Decision | None:
     """Evaluate with no lock held, and then record the decision or the failure."""
     name = type(policy).__name__
     try:
-        decision = yield policy.evaluate(event)
+        decision = await result_of(store, policy.evaluate(event))
         if not isinstance(decision, Decision):
             refuse(f"The result of {name}.evaluate()", "a Decision", decision)
         # This checks the decision, and one that cannot be stored is the policy's failure too.
-        write = job_for(write_answer(event, name, decision, once=decide_once))
+        job = job_for(write_policy_decision(event, name, decision, once=decide_once))
     except Exception as error:
         try:
-            blocking = database.blocking if isinstance(database, AsyncDatabase) else database
-            failure = write_failure(blocking, event, name, error, once=fail_once)
-            yield database.write(job_for(failure))
+            failure = write_failure(blocking_database(store), event, name, error, once=fail_once)
+            await write(store, job_for(failure))
         except Exception as second:
             error.add_note(f"SUPERVISOR_ERROR could not be recorded: {second}")
         raise
-    recorded: Decision | None = yield database.write(write)
-    return recorded
+    return await write(store, job)

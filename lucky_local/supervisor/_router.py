@@ -1,16 +1,23 @@
-"""Routing events to policies, so that each is decided once."""
+"""Supervisor, which routes events to policies so that each is decided once."""
 
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any, Generic, overload
 
+from lucky_local import AsyncStore, Store
 from lucky_local._audits import events
 from lucky_local._audits.values import Decision, SupervisorEvent
-from lucky_local._store.asynchronous import AsyncStore
-from lucky_local._store.blocking import Store
-from lucky_local.supervisor._policy import BasePolicy, answer, check_event
-from lucky_local.supervisor._steps import NEEDS_ASYNC_STORE, S, Steps, check_store, run
+from lucky_local.supervisor._either_store import (
+    NEEDS_ASYNC_STORE,
+    S,
+    check_store,
+    read,
+    result_of,
+    run,
+    write,
+)
+from lucky_local.supervisor._policy import BasePolicy, check_event, evaluate_and_record
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import ID, Integer, refuse
 
@@ -18,7 +25,7 @@ Decided = list[tuple[SupervisorEvent, Decision]]
 OnError = Callable[[SupervisorEvent, Exception], object]
 _Key = tuple[str, str, str]
 
-_FORGET_AT_ONCE = 500
+_DEQUEUE_BATCH_SIZE = 500
 
 
 class Supervisor(Generic[S]):
@@ -37,7 +44,7 @@ class Supervisor(Generic[S]):
         check_store(store)
         if not isinstance(policies, Mapping | None):
             refuse("policies", "a mapping from event types to policies", policies)
-        self._store, self._database = store, store._database
+        self._store = store
         self._policies = {
             str(ID.encode(event_type, "An event type in policies")[0]): self._checked(policy)
             for event_type, policy in (policies or {}).items()
@@ -77,56 +84,57 @@ class Supervisor(Generic[S]):
     def poll(self, *, limit: int | None = None, on_error: OnError | None = None) -> Any:
         """Decide up to `limit` waiting events of invocations, and give each with its decision.
 
-        An event whose policy raises waits for the next poll, and holds up no other. The first
+        An event whose policy raises waits for the next poll, and blocks no other. The first
         such exception is raised at the end, unless `on_error(event, exception)` takes them.
         """
         if limit is not None:
             Integer(least=0).encode(limit, "limit")
         return run(self._store, self._poll(limit, on_error))
 
-    def _decide(self, event: SupervisorEvent, *, fail_once: bool = False) -> Steps[Decision | None]:
+    async def _decide(self, event: SupervisorEvent, *, fail_once: bool = False) -> Decision | None:
         policy, key, claim = self._policy_for(event.event_type), _key(event), object()
-        # The claim only spares the policy a second run. The write is what guards.
+        # The claim only avoids evaluating twice. The write is what prevents a second decision.
         if policy is None or self._evaluating.setdefault(key, claim) is not claim:
             return None
         try:
-            if (yield self._database.read(lambda db: events.is_decided(db, *key))):
+            if await read(self._store, lambda db: events.is_decided(db, *key)):
                 return None
-            steps = answer(self._database, policy, event, decide_once=True, fail_once=fail_once)
-            return (yield from steps)
+            return await evaluate_and_record(
+                self._store, policy, event, decide_once=True, fail_once=fail_once
+            )
         finally:
             del self._evaluating[key]
 
-    def _poll(self, limit: int | None, on_error: OnError | None) -> Steps[Decided]:
-        database = self._database
+    async def _poll(self, limit: int | None, on_error: OnError | None) -> Decided:
+        store = self._store
         types = [name for name in events.POLLED_TYPES if self._policy_for(name) is not None]
-        if not (yield database.read(partial(events.is_watched, event_types=types))):
-            yield database.write(partial(events.watch, event_types=types))
+        if not await read(store, partial(events.is_watched, event_types=types)):
+            await write(store, partial(events.watch, event_types=types))
         # Without an end fixed now, a policy that starts invocations would keep a poll going.
-        last = yield database.read(events.last_position)
+        last = await read(store, events.last_position)
         next_waiting = partial(events.next_waiting, event_types=types, last=last)
 
         decided: Decided = []
         seen: list[_Key] = []
         position, first_error = 0, None
         while len(decided) != limit and (
-            waiting := (yield database.read(partial(next_waiting, after=position)))
+            waiting := await read(store, partial(next_waiting, after=position))
         ):
             position, event = waiting
             try:
-                if decision := (yield from self._decide(event, fail_once=True)):
+                if decision := await self._decide(event, fail_once=True):
                     decided.append((event, decision))
                 seen.append(_key(event))
             except Exception as error:
                 if on_error:
-                    yield on_error(event, error)
+                    await result_of(store, on_error(event, error))
                 elif first_error is None:
                     first_error = error
-            if len(seen) == _FORGET_AT_ONCE:
-                yield database.write(partial(events.forget_decided, events=seen))
+            if len(seen) == _DEQUEUE_BATCH_SIZE:
+                await write(store, partial(events.dequeue_decided, events=seen))
                 seen = []
         if seen:
-            yield database.write(partial(events.forget_decided, events=seen))
+            await write(store, partial(events.dequeue_decided, events=seen))
         if first_error is not None:
             raise first_error
         return decided

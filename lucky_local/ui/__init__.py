@@ -1,1 +1,1 @@
-"""The pages behind `lucky ui`. Their addresses are public, and the Python names here are not."""
+"""The web app of `lucky ui`. Its routes are public API; its Python names are not."""

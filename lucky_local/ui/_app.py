@@ -1,4 +1,4 @@
-"""The addresses. IDs travel in the query, where `/`, `..` and `%` mean nothing to a browser."""
+"""The UI's routes. IDs go in the query, where `/`, `..` and `%` mean nothing to a browser."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +11,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from lucky_local._store.blocking import Store
-from lucky_local._store.location import open_database
+from lucky_local import Conflict, InvalidInput, NotFound, PersistenceError
+from lucky_local._internal import open_existing
+from lucky_local.ui._context import PageContext, render
 from lucky_local.ui._guard import guarded
 from lucky_local.ui._pages import (
     audits,
@@ -24,10 +25,8 @@ from lucky_local.ui._pages import (
     sync,
     workflows,
 )
-from lucky_local.ui._visit import Visit, render
-from lucky_schema.errors import Conflict, InvalidInput, NotFound, PersistenceError
 
-Page = Callable[[Visit], Response]
+Page = Callable[[PageContext], Response]
 
 _PAGES: dict[str, Page] = {
     "/": workflows.workflows,
@@ -71,26 +70,26 @@ def create_app(path: Path) -> ASGIApp:
     return guarded(Starlette(routes=routes, exception_handlers=handlers))
 
 
-def _unknown(visit: Visit) -> Response:
+def _unknown(context: PageContext) -> Response:
     raise NotFound("There is no page at this address.")
 
 
 def _answer(page: Page, request: Request, path: Path) -> Response:
-    """The file is open for one request only, so it may appear, go or be replaced meanwhile."""
+    """The file is opened per request, so it may be created, removed or replaced meanwhile."""
     try:
-        store = Store(open_database(path, create=False))
+        store = open_existing(path)
     except NotFound:
-        return render(request, "welcome.html", path=path, pulse=None)
+        return render(request, "welcome.html", path=path, sync_state=None)
     except PersistenceError as error:
-        return _problem(request, error, path=path, pulse=None)
+        return _problem(request, error, path=path, sync_state=None)
     with store:
-        visit = Visit(request, store, path)
+        context = PageContext(request, store, path)
         try:
-            return page(visit)
+            return page(context)
         except (NotFound, InvalidInput, Conflict) as error:
-            return _problem(request, error, **visit.surroundings())
+            return _problem(request, error, **context.layout_values())
         except PersistenceError as error:
-            return _problem(request, error, path=path, pulse=None)
+            return _problem(request, error, path=path, sync_state=None)
 
 
 def _problem(request: Request, error: PersistenceError, **values: Any) -> Response:

@@ -1,17 +1,15 @@
-"""Values as the pages word them. Each gives plain text, which the templates escape."""
+"""Template filters that format values. Each returns plain text, which the templates escape."""
 
 import json
 import re
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from lucky_local._core import formatting
-from lucky_local._core.formatting import clip, count, unwrapped
-from lucky_schema.kinds import now
+from lucky_local._internal import formatting
 
 NOTHING = "\N{EN DASH}"
-_MOST_SHOWN = 20_000
+_MAX_SHOWN = 20_000
 _UNFOLDED_LINES, _UNFOLDED_CHARACTERS = 10, 700
 
 # A browser would drop a control character, and let an override reorder the text after it.
@@ -26,7 +24,7 @@ def visible(value: object) -> object:
 
 
 def short(row_id: str, width: int = 22) -> str:
-    """A derived version as the commands write it. A time-ordered ID differs at its end."""
+    """Shorten an ID, keeping its end, which is where time-ordered IDs differ."""
     row_id = formatting.short(row_id)
     return row_id if len(row_id) <= width else f"{row_id[: width - 9].rstrip('-')}…{row_id[-6:]}"
 
@@ -67,11 +65,11 @@ def block(value: Any) -> Block:
             indented = ""
             for piece in json.JSONEncoder(ensure_ascii=False, indent=2).iterencode(value):
                 indented += piece
-                if len(indented) > _MOST_SHOWN:
-                    return Block(indented[:_MOST_SHOWN], True, max(len(text), len(indented)), True)
+                if len(indented) > _MAX_SHOWN:
+                    return Block(indented[:_MAX_SHOWN], True, max(len(text), len(indented)), True)
             text = indented
     folds = len(text) > _UNFOLDED_CHARACTERS or text.count("\n") >= _UNFOLDED_LINES
-    return Block(text[:_MOST_SHOWN], is_json, len(text), folds)
+    return Block(text[:_MAX_SHOWN], is_json, len(text), folds)
 
 
 def number(value: float | None) -> str:
@@ -100,25 +98,25 @@ def milliseconds(value: float | None) -> str:
 
 def took(row: Any) -> str:
     """The time from a row's start to its end, or until now while it runs."""
-    end = row.end_time or (now() if row.status == "running" else None)
+    end = row.end_time or (datetime.now(UTC) if row.status == "running" else None)
     return seconds((end - row.start_time).total_seconds() if end else None)
 
 
 def local(moment: datetime) -> datetime:
-    """In this machine's zone, but for the first and last years, where that can overflow."""
+    """Convert to local time, except in extreme years, where that can overflow."""
     return moment.astimezone() if 1970 < moment.year < 3000 else moment
 
 
 def clock(moment: datetime) -> str:
     shown = local(moment)
-    rest = "%H:%M:%S" if shown.year == now().year else "%Y, %H:%M"
+    rest = "%H:%M:%S" if shown.year == datetime.now(UTC).year else "%Y, %H:%M"
     return f"{shown:%b} {shown.day}, {shown:{rest}}"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
-        *(block, clip, preview, short, unwrapped),
-        *(clock, count, milliseconds, money, number, score, seconds, took),
+        *(block, formatting.clip, formatting.count, formatting.unwrapped, preview, short),
+        *(clock, milliseconds, money, number, score, seconds, took),
     )
 }

@@ -1,4 +1,4 @@
-"""What keeps other web sites away from a server that has no login."""
+"""Host and Origin checks and security headers, which keep other web sites out of the UI."""
 
 import re
 
@@ -25,7 +25,7 @@ _HEADERS = {
 
 def _refusal(method: str, headers: Headers) -> str | None:
     host = headers.get("host", "")
-    if not _OWN_HOST.fullmatch(host):  # a site that points its own name at 127.0.0.1
+    if not _OWN_HOST.fullmatch(host):  # DNS rebinding
         return "lucky ui answers only at 127.0.0.1 and localhost."
     if method not in ("GET", "HEAD") and headers.get("origin") != f"http://{host}":
         return "lucky ui takes changes only from its own pages."

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import uvicorn
 
+from lucky_local import InvalidInput
 from lucky_local.ui._app import create_app
-from lucky_schema.errors import InvalidInput
 
 _LOOPBACK = "127.0.0.1"
 _USUAL_PORT = 5825

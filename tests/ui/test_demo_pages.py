@@ -5,7 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
-from lucky_local.ui._visit import url
+from lucky_local.ui._context import url
 
 
 def stat(page, label):
@@ -160,7 +160,7 @@ def test_no_page_is_wider_than_half_a_screen(page, demo):
     ):
         assert page.goto(demo.address + address).ok
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 640, address
-        expect(page.locator("#pulse")).to_be_visible()
+        expect(page.locator("#sync-state")).to_be_visible()
 
 
 def test_the_keyboard_reaches_tabs_rows_nodes_the_lineage_and_any_id(page, demo):

@@ -29,7 +29,7 @@ def test_fifty_generations_of_fifty_fit_half_a_screen_without_overlap(page, site
 
 
 def test_a_mean_over_the_latest_invocations_says_so(client, file_store, monkeypatch):
-    monkeypatch.setattr(workflows, "_MOST_SCORED", 2)
+    monkeypatch.setattr(workflows, "_MAX_SCORED", 2)
     add_version(file_store)
     for n, fitness in enumerate((0, "no score", 1, 0.5)):
         add_invocation(file_store, f"wfi_{n}", fitness=fitness)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from lucky_local.ui._visit import url
+from lucky_local.ui._context import url
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import JSON, TEXT, TEXT_LIST
 from lucky_sync.local import outbox, state

@@ -15,7 +15,7 @@ def test_it_follows_a_file_from_local_to_synced_pending_and_paused(page, serve, 
 
     def indicator():
         page.goto(f"{address}/sync")
-        return page.locator("#pulse").text_content()
+        return page.locator("#sync-state").text_content()
 
     add_version(mine.store)
     assert indicator() == "Local only"
@@ -58,5 +58,5 @@ def test_rows_that_stay_local_are_not_pending(file_store):
     file_store._database.write(lambda db: privacy_rules.keep_local(db, "secret"))
     add_invocation(file_store, "wfi_1", add_version(file_store, "v1", "secret"))
     add_version(file_store, "v2")
-    pulse = file_store._database.read(sync_summary.pulse)
-    assert pulse.pending.number == file_store.sync_status().pending == 4
+    sync_state = file_store._database.read(sync_summary.sync_state)
+    assert sync_state.pending.number == file_store.sync_status().pending == 4

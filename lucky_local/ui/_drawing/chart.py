@@ -1,11 +1,11 @@
-"""Line and bar charts. Positions are percentages, so a chart fits any width and its text stays."""
+"""Line and bar charts. Positions are percentages, so a chart fits any width."""
 
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-_MOST_LABELS = 8
+_MAX_LABELS = 8
 
 
 class Tick(NamedTuple):
@@ -24,7 +24,7 @@ class Chart(NamedTuple):
     y_ticks: list[Tick]
     x_ticks: list[Tick]
     columns: list[Tick]
-    """Where each column starts, and what it says when pointed at."""
+    """Where each column starts, and its tooltip."""
     column_width: float
 
 
@@ -32,7 +32,7 @@ def centre(place: int, places: int) -> float:
     return round((place + 0.5) * 100 / places, 3)
 
 
-def spaced(labels: Sequence[str], most: int = _MOST_LABELS) -> list[Tick]:
+def spaced(labels: Sequence[str], most: int = _MAX_LABELS) -> list[Tick]:
     """As many of the columns' labels as there is room for."""
     step = max(1, round(_round_step(len(labels) / most))) if labels else 1
     return [Tick(centre(n, len(labels)), labels[n]) for n in range(0, len(labels), step)]
@@ -45,9 +45,9 @@ def chart(
     *,
     from_zero: bool = False,
     caption: str = "{}",
-    most_labels: int = _MOST_LABELS,
+    max_labels: int = _MAX_LABELS,
 ) -> Chart | None:
-    """None if there is no value to draw. A column without a value is left out, and is no zero."""
+    """None if there is no value to draw. A column without a value is a gap, not a zero."""
     lines = {name: [_drawable(value) for value in line] for name, line in lines.items()}
     known = [value for line in lines.values() for value in line if value is not None]
     if not known:
@@ -70,7 +70,7 @@ def chart(
     said_at = _trimmed([word(level) if level else "0" for level in levels])
     y_ticks = [Tick(height(level), label) for level, label in zip(levels, said_at, strict=True)]
     width = round(100 / len(labels), 3)
-    return Chart(series, y_ticks, spaced(labels, most_labels), columns, width)
+    return Chart(series, y_ticks, spaced(labels, max_labels), columns, width)
 
 
 def _drawable(value: float | None) -> float | None:
@@ -79,7 +79,7 @@ def _drawable(value: float | None) -> float | None:
 
 
 def _trimmed(labels: list[str]) -> list[str]:
-    """Without the last zeros that all of them have."""
+    """Drop the trailing zeros that all labels share."""
     while any("." in label for label in labels) and all(
         re.fullmatch(r"0|.*\.\d{2,}0", label) for label in labels
     ):

@@ -1,10 +1,10 @@
-"""A version's nodes in columns, from its entry to its end."""
+"""Layout of a version's node graph, in columns from its entry to its end."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lucky_schema.tables import NodeVersion
+from lucky_local import NodeVersion
 
 WIDTH, HEIGHT = 168, 52
 _COLUMN, _ROW, _MARGIN, _DETOUR = WIDTH + 56, HEIGHT + 20, 8, 40
@@ -58,7 +58,7 @@ def graph(nodes: Sequence[NodeVersion], entry: object) -> Graph:
 
 
 def _depths(names: list[str], links: list[tuple[str, str]]) -> dict[str, int]:
-    """The longest way to each node, leaving out the links that close a loop."""
+    """The longest path to each node, ignoring the edges that close a cycle."""
     onward = defaultdict(list)
     for source, target in links:
         onward[source].append(target)

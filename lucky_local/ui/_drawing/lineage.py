@@ -1,4 +1,4 @@
-"""A run's versions as dots: a column for each generation, with its best at the top."""
+"""Layout of a run's lineage: a dot for each version, and a column for each generation."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,9 @@ from lucky_local.ui._drawing.chart import Tick, centre, spaced
 from lucky_local.ui._queries.overview import Member
 
 SHADES = 7
-_MOST_ROWS = 100
-_MOST_LINES = 400
-"""More lines than this hide the dots, and say nothing."""
+_MAX_ROWS = 100
+_MAX_LINES = 400
+"""More lines than this would hide the dots."""
 
 
 class Dot(NamedTuple):
@@ -20,7 +20,7 @@ class Dot(NamedTuple):
     x: float
     y: int
     parents: str = ""
-    """Their places among the dots, by which the page's script finds them."""
+    """Their indexes among the dots, by which the page's script finds them."""
 
 
 class Lineage(NamedTuple):
@@ -47,7 +47,7 @@ def lineage(
     for member in sorted(members, key=lambda member: rank(member.wf_version_id)):
         columns[member.generation].append(member)
     numbers = sorted(columns)
-    rows = min(max(map(len, columns.values()), default=0), _MOST_ROWS)
+    rows = min(max(map(len, columns.values()), default=0), _MAX_ROWS)
     pitch = 30 if rows <= 12 and len(numbers) <= 20 else 18 if rows <= 25 >= len(numbers) else 12
     known = [score for score in scores.values() if score is not None]
     low, high = min(known, default=0), max(known, default=0)
@@ -75,7 +75,7 @@ def lineage(
         heir = descent[heir]
     return Lineage(
         dots=dots,
-        lines="".join(_curve(dots[a], dots[b]) for a, b in links if len(links) <= _MOST_LINES),
+        lines="".join(_curve(dots[a], dots[b]) for a, b in links if len(links) <= _MAX_LINES),
         best_line="".join(_curve(dots[parent], dots[child]) for child, parent in descent.items()),
         ticks=spaced([str(number) for number in numbers], max(20, len(numbers) // 4)),
         lowest=low if known else None,

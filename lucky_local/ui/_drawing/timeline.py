@@ -1,11 +1,9 @@
 """Where each node of an invocation lies on its time axis, in percent."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
-from lucky_local._recording.trace_tree import Trace, TraceNode
-from lucky_schema.kinds import now
-from lucky_schema.tables import NodeInvocation, WorkflowInvocation
+from lucky_local import NodeInvocation, Trace, TraceNode, WorkflowInvocation
 
 _THINNEST = 0.8
 
@@ -23,7 +21,7 @@ class Timeline(NamedTuple):
 
 
 def timeline(trace: Trace) -> Timeline:
-    is_running, present = trace.invocation.status == "running", now()
+    is_running, present = trace.invocation.status == "running", datetime.now(UTC)
 
     def end_of(row: WorkflowInvocation | NodeInvocation) -> datetime:
         open_end = present if is_running and row.status == "running" else row.start_time

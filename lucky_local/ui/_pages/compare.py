@@ -1,29 +1,29 @@
-"""Two versions, down to their answers."""
+"""The page that compares two versions, case by case."""
 
 from starlette.responses import RedirectResponse, Response
 
-from lucky_local.ui._visit import Visit, slices_of, url
-from lucky_schema.errors import InvalidInput
+from lucky_local import InvalidInput
+from lucky_local.ui._context import PageContext, slices_of, url
 
 
-def compare(visit: Visit) -> Response:
-    store = visit.store
+def compare(context: PageContext) -> Response:
+    store = context.store
     # Of two boxes ticked in a list, the lower, which is older or worse, is the baseline.
-    ticked = visit.request.query_params.getlist("pick")[::-1]
+    ticked = context.request.query_params.getlist("pick")[::-1]
     if len(ticked) > 2:
         raise InvalidInput(f"{len(ticked)} versions were ticked. Go back, and tick two.", "pick")
     if ticked:
         return RedirectResponse(url("/compare", **dict(zip("ab", ticked, strict=False))), 303)
-    given, choices = [visit.get("a"), visit.get("b")], store.list_versions(limit=50)
+    given, choices = [context.get("a"), context.get("b")], store.list_versions(limit=50)
     if not all(given):
-        return visit.show("compare.html", ids=given, choices=choices, result=None)
+        return context.show("compare.html", ids=given, choices=choices, result=None)
     a, b = (store.find(str(each), table="WorkflowVersion") for each in given)
     result = store.compare(a.id, b.id)
-    won = visit.choice("show", {"won": True, "lost": False})
+    won = context.choice("show", {"won": True, "lost": False})
     flipped = [flip for flip in result.flipped if won in (None, flip.b_score > flip.a_score)]
-    page = visit.paged(slices_of(flipped), 20)
+    page = context.paged(slices_of(flipped), 20)
     load = store.load_workflow_invocation
-    return visit.show(
+    return context.show(
         "compare.html",
         ids=[a.id, b.id],
         choices=choices,

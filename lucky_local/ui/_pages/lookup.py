@@ -1,10 +1,9 @@
-"""Going to any ID, and any row in full."""
+"""The search box, which redirects to the page of any ID, and any row as JSON."""
 
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from lucky_local._recording.lookup import Found
-from lucky_local.ui._visit import Visit, url
-from lucky_schema.errors import InvalidInput, NotFound
+from lucky_local import Found, InvalidInput, NotFound
+from lucky_local.ui._context import PageContext, url
 
 # For each table: the page that shows its rows, the parameter, and the column that fills it.
 _SHOWN_AT = {
@@ -24,11 +23,11 @@ _SHOWN_AT = {
 }
 
 
-def find(visit: Visit) -> Response:
-    """Text that names no one row is looked for in messages."""
-    text = (visit.get("q") or "").strip()
+def find(context: PageContext) -> Response:
+    """Text that is no ID or unique prefix is searched for in messages."""
+    text = (context.get("q") or "").strip()
     try:
-        address = _address(visit.store.find(text, table=visit.get("table")))
+        address = _address(context.store.find(text, table=context.get("table")))
     except (NotFound, InvalidInput):
         address = url("/invocations", q=text)
     return RedirectResponse(address, 303)
@@ -42,6 +41,6 @@ def _address(found: Found) -> str:
     return url("/row", table=found.table, id=found.id)
 
 
-def row(visit: Visit) -> Response:
-    found = visit.store.find(visit.id, table=visit.get("table"))
+def row(context: PageContext) -> Response:
+    found = context.store.find(context.id, table=context.get("table"))
     return JSONResponse(found.row.model_dump(mode="json"))

@@ -1,22 +1,19 @@
-"""Where the file stands with its server."""
-
-from functools import partial
+"""The sync page, and the sync indicator at the top of every page."""
 
 from starlette.responses import Response
 
-from lucky_local.ui._visit import Visit
-from lucky_sync import status
-from lucky_sync.reconcile import conflicts
+from lucky_local.ui._context import PageContext
+from lucky_local.ui._queries import sync_summary
 
 
-def sync(visit: Visit) -> Response:
-    return visit.show(
+def sync(context: PageContext) -> Response:
+    return context.show(
         "sync.html",
-        daemon_pid=visit.read(status.daemon_pid),
-        page=visit.paged(partial(visit.read, conflicts.list_set_aside)),
-        full=visit.store.sync_status() if visit.get("all") else None,
+        daemon_pid=context.read(sync_summary.daemon_pid),
+        page=context.paged(context.store.conflicts.list),
+        full=context.store.sync_status() if context.get("all") else None,
     )
 
 
-def indicator(visit: Visit) -> Response:
-    return visit.show("indicator.html")
+def indicator(context: PageContext) -> Response:
+    return context.show("indicator.html")

@@ -1,67 +1,64 @@
-"""Workflows, their histories, and one version."""
+"""The pages of workflows and versions."""
 
 from functools import partial
 
 from starlette.responses import Response
 
-from lucky_local._evolution.runs import GENERATIONS
-from lucky_local._recording.workflows import WORKFLOWS
+from lucky_local.ui._context import PageContext, download
 from lucky_local.ui._drawing.graph import graph
 from lucky_local.ui._queries import overview
-from lucky_local.ui._visit import Visit, download
-from lucky_schema.engine import rows
 
-_MOST_SCORED = 2500
+_MAX_SCORED = 2500
 """The invocations that one page reads for its scores, unless it is asked for all."""
-_MOST_CHILDREN = 30
+_MAX_CHILDREN = 30
 
 
-def workflows(visit: Visit) -> Response:
-    store = visit.store
-    page = visit.paged(store.list_workflows)
+def workflows(context: PageContext) -> Response:
+    store = context.store
+    page = context.paged(store.list_workflows)
     if not page.rows and page.number == 1:
-        return visit.show("welcome.html")
-    return visit.show(
+        return context.show("welcome.html")
+    return context.show(
         "workflows.html",
         page=page,
-        counts={row.wf_id: visit.read(overview.versions_in, row.wf_id) for row in page.rows},
+        counts={row.wf_id: context.read(overview.versions_in, row.wf_id) for row in page.rows},
         latest={row.wf_id: store.list_versions(row.wf_id, limit=1) for row in page.rows},
         recent=store.list_invocations(limit=10),
     )
 
 
-def _results(visit: Visit, version_ids: list[str]) -> dict[str, overview.Results]:
-    most = None if visit.get("all") else _MOST_SCORED // max(len(version_ids), 1)
-    return {each: visit.read(overview.results, each, most) for each in version_ids}
+def _results(context: PageContext, version_ids: list[str]) -> dict[str, overview.Results]:
+    most = None if context.get("all") else _MAX_SCORED // max(len(version_ids), 1)
+    return {each: context.read(overview.results, each, most) for each in version_ids}
 
 
-def workflow(visit: Visit) -> Response:
-    found = visit.read(rows.load, WORKFLOWS, visit.id)
-    page = visit.paged(partial(visit.store.list_versions, visit.id), 25)
-    results = _results(visit, [row.wf_version_id for row in page.rows])
-    return visit.show("workflow.html", workflow=found, page=page, results=results)
+def workflow(context: PageContext) -> Response:
+    found = context.read(overview.workflow, context.id)
+    page = context.paged(partial(context.store.list_versions, context.id), 25)
+    results = _results(context, [row.wf_version_id for row in page.rows])
+    return context.show("workflow.html", workflow=found, page=page, results=results)
 
 
-def version(visit: Visit) -> Response:
-    store = visit.store
-    found = store.load_workflow_version(visit.id)
-    nodes = store.nodes.list_versions(visit.id)
+def version(context: PageContext) -> Response:
+    store = context.store
+    found = store.load_workflow_version(context.id)
+    nodes = store.nodes.list_versions(context.id)
     entry = found.dsl.get("entryNodeId") if isinstance(found.dsl, dict) else None
-    children = visit.read(overview.children, visit.id, _MOST_CHILDREN + 1)
-    return visit.show(
+    children = context.read(overview.children, context.id, _MAX_CHILDREN + 1)
+    return context.show(
         "version.html",
         version=found,
-        generation=found.generation_id and visit.read(rows.load, GENERATIONS, found.generation_id),
-        results=_results(visit, [visit.id])[visit.id],
+        generation=found.generation_id and context.read(overview.generation, found.generation_id),
+        results=_results(context, [context.id])[context.id],
         nodes=nodes,
         places={node.node_id: place for place, node in enumerate(nodes)},
         entry=entry,
         graph=graph(nodes, entry),
-        diffs=[store.diff(parent_id, visit.id) for parent_id in found.parent_ids],
-        children=children[:_MOST_CHILDREN],
-        more_children=len(children) > _MOST_CHILDREN,
+        diffs=[store.diff(parent_id, context.id) for parent_id in found.parent_ids],
+        children=children[:_MAX_CHILDREN],
+        more_children=len(children) > _MAX_CHILDREN,
     )
 
 
-def dsl(visit: Visit) -> Response:
-    return download(visit.store.load_workflow_config(visit.id), visit.id)
+def dsl(context: PageContext) -> Response:
+    return download(context.store.load_workflow_config(context.id), context.id)

@@ -1,25 +1,31 @@
-"""Reads that only the UI needs. Those for its lists stop early, so a large file is no slower."""
+"""Counts, scores and related rows for the UI's pages."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from lucky_local._audits.lag import lag_over_time as lag_over_time
 from lucky_local._audits.values import IS_DECISION
+from lucky_local._datasets import cases
 from lucky_local._evolution.runs import GENERATIONS
 from lucky_local._recording.invocations import INVOCATIONS
-from lucky_local._recording.workflows import VERSIONS
+from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
+from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
 from lucky_schema.kinds import TIME, Stored
-from lucky_schema.tables import Generation, WorkflowInvocation, WorkflowVersion
-from lucky_schema.tables.workflows import SCORE_SQL
+from lucky_schema.tables import Generation, Workflow, WorkflowInvocation, WorkflowVersion
+from lucky_schema.tables.workflows import FINISHED, SCORE_SQL
 
-MOST_COUNTED = 1000
+MAX_COUNT = 1000
+STATUSES = ("queued", "running", *FINISHED)
+
+dataset_summary = cases.summary
 
 
 @dataclass(frozen=True)
 class Count:
-    """Exact up to MOST_COUNTED. Past that, it only says that there are more."""
+    """Exact up to MAX_COUNT. Past that, it only says that there are more."""
 
     number: int
 
@@ -27,12 +33,20 @@ class Count:
         return self.number > 0
 
     def __str__(self) -> str:
-        return f"{MOST_COUNTED:,}+" if self.number > MOST_COUNTED else f"{self.number:,}"
+        return f"{MAX_COUNT:,}+" if self.number > MAX_COUNT else f"{self.number:,}"
 
 
 def count(db: Connection, source: str, *parameters: Stored) -> Count:
-    sql = f"SELECT count(*) FROM (SELECT 1 FROM {source} LIMIT {MOST_COUNTED + 1})"
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM {source} LIMIT {MAX_COUNT + 1})"
     return Count(db.execute(sql, parameters).fetchone()[0])
+
+
+def workflow(db: Connection, workflow_id: str) -> Workflow:
+    return rows.load(db, WORKFLOWS, workflow_id)
+
+
+def generation(db: Connection, generation_id: str) -> Generation:
+    return rows.load(db, GENERATIONS, generation_id)
 
 
 def versions_in(db: Connection, workflow_id: str) -> Count:

@@ -51,7 +51,7 @@ async function refresh() {
       const reply = await fetch(live ? location.href : "/sync/indicator");
       if (!reply.ok) throw new Error(reply.statusText);
       const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
-      for (const part of live ? ["#pulse", "main", "title"] : ["#pulse"]) {
+      for (const part of live ? ["#sync-state", "main", "title"] : ["#sync-state"]) {
         patch(document.querySelector(part), fresh.querySelector(part));
       }
       delete root.dataset.stopped;

@@ -1,10 +1,10 @@
-"""One request: its parameters, its store, and the page that answers it."""
+"""What a page function is given: query parameters, the store, paging and rendering."""
 
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
@@ -15,12 +15,11 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from lucky_local._store.blocking import Store
+from lucky_local import InvalidInput, Store
+from lucky_local._internal import blocking_database
 from lucky_local.ui import _formats
 from lucky_local.ui._changes import changed_words
 from lucky_local.ui._queries import sync_summary
-from lucky_schema.errors import InvalidInput
-from lucky_schema.kinds import now
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,7 +75,7 @@ def slices_of(rows: list[T]) -> Callable[..., list[T]]:
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageContext:
     request: Request
     store: Store
     path: Path
@@ -94,7 +93,7 @@ class Visit:
     @property
     def since(self) -> datetime | None:
         hours = self.choice("within", _HOURS)
-        return now() - timedelta(hours=hours) if hours else None
+        return datetime.now(UTC) - timedelta(hours=hours) if hours else None
 
     def choice(self, name: str, choices: dict[str, T]) -> T | None:
         if (given := self.get(name)) is None:
@@ -117,11 +116,11 @@ class Visit:
     def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Run one of the library's private reads."""
-        return self.store._database.read(lambda db: query(db, *args, **kwargs))
+        """Run a function of `_queries`."""
+        return blocking_database(self.store).read(lambda db: query(db, *args, **kwargs))
 
-    def surroundings(self) -> dict[str, Any]:
-        return {"path": self.path, "pulse": self.read(sync_summary.pulse)}
+    def layout_values(self) -> dict[str, Any]:
+        return {"path": self.path, "sync_state": self.read(sync_summary.sync_state)}
 
     def show(self, template: str, /, **values: Any) -> Response:
-        return render(self.request, template, **self.surroundings(), **values)
+        return render(self.request, template, **self.layout_values(), **values)
