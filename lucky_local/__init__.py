@@ -55,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from lucky_local._maintenance.removal import DeleteReport
     from lucky_local._recording.costs import CostLine
     from lucky_local._recording.lookup import Found
+    from lucky_local._recording.prices import set_prices
     from lucky_local._recording.trace_tree import Trace, TraceNode
     from lucky_local._store.doctor import doctor
     from lucky_local._team.privacy import PrivacyRules
@@ -91,6 +92,7 @@ _LAZY = {
     "lucky_local._maintenance.removal": ("DeleteReport",),
     "lucky_local._recording.costs": ("CostLine",),
     "lucky_local._recording.lookup": ("Found",),
+    "lucky_local._recording.prices": ("set_prices",),
     "lucky_local._recording.trace_tree": ("Trace", "TraceNode"),
     "lucky_local._store.doctor": ("doctor",),
     "lucky_local._team.privacy": ("PrivacyRules",),
@@ -190,6 +192,7 @@ __all__ = [
     "new_id",
     "open",
     "open_async",
+    "set_prices",
 ]
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name

@@ -29,6 +29,18 @@ def dollars(usd: float, places: int = 4) -> str:
     return f"{'-' if usd < 0 else ''}${digits}"
 
 
+def cost_text(
+    usd: float, estimated_usd_cost: float = 0, unknown_cost_calls: int = 0, places: int = 4
+) -> str:
+    """`$0.12`, `~$0.12` if any of it is estimated, `$0.12 + 3 unknown`, or `unknown`."""
+    known = f"{'~' if estimated_usd_cost else ''}{dollars(usd, places)}"
+    if not unknown_cost_calls:
+        return known
+    if usd:
+        return f"{known} + {unknown_cost_calls:,} unknown"
+    return "unknown" if unknown_cost_calls == 1 else f"unknown ({unknown_cost_calls:,} calls)"
+
+
 def duration(seconds: float) -> str:
     if seconds < 0:
         return f"-{duration(-seconds)}"

@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import ONE_CHANGE, Write, perform
-from lucky_local._recording import invocations, nodes
+from lucky_local._recording import invocations, node_cost, nodes
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
 from lucky_schema.catalog import TABLES, Draft, R, Record, Table
@@ -63,7 +63,7 @@ def leave(
     if stored["status"] not in FINISHED:
         worked_out["status"] = "failed" if error else "completed"
         if "usd_cost" not in draft.stored and not stored["usd_cost"]:
-            worked_out["usd_cost"] = nodes.total_cost(db, wf_invocation_id)
+            worked_out |= nodes.summed_cost(db, wf_invocation_id)
     draft.stored.update(INVOCATIONS.draft(worked_out).stored)
     if not error:
         return rows.update(db, INVOCATIONS, wf_invocation_id, draft, invocations.advance)
@@ -86,7 +86,8 @@ def _fail(
     rule: Callable[[Record, Record], None],
 ) -> R:
     """Where the row has no room for everything, the results give way, and then the error."""
-    least: Record = {name: results[name] for name in ("status", "usd_cost") if name in results}
+    essential = ("status", "usd_cost", "estimated_usd_cost", "unknown_cost_calls")
+    least: Record = {name: results[name] for name in essential if name in results}
     for kept in (results, least):
         with suppress(InvalidInput):
             return rows.update(db, table, row_id, Draft(with_error(kept), {}), rule)
@@ -115,14 +116,14 @@ def leave_node(
     node_invocation_id: str, results: dict[str, Any], error: dict[str, str] | None
 ) -> Write[NodeInvocation]:
     draft, noted = NODES.draft(results), NODES.draft({"error": error}).stored
+    node_cost.load_prices_for(draft)
     db = yield ONE_CHANGE
+    rule = nodes.update_rule(db, draft)
     if rows.require(db, NODES, node_invocation_id)["status"] not in FINISHED:
         draft.put("status", "failed" if error else "completed")
     if not error:
-        return rows.update(db, NODES, node_invocation_id, draft, nodes.advance)
-    return _fail(
-        db, NODES, node_invocation_id, draft.stored, lambda kept: kept | noted, nodes.advance
-    )
+        return rows.update(db, NODES, node_invocation_id, draft, rule)
+    return _fail(db, NODES, node_invocation_id, draft.stored, lambda kept: kept | noted, rule)
 
 
 def is_running(db: Connection, row: WorkflowInvocation | NodeInvocation) -> bool:

@@ -1,22 +1,30 @@
-"""What was spent, and on what."""
+"""Adds up cost and tokens by model, node, workflow or day."""
 
 from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Literal
 
 from lucky_local._core.operation import store_method
-from lucky_local._evolution.runs import RUNS
+from lucky_local._recording import cost_sql
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
 from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
+from lucky_schema.catalog import table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import OF_WORKFLOW, Query
 from lucky_schema.kinds import Choice, Timestamp
+from lucky_schema.tables import EvolutionRun
+
+_RUNS = table_of(EvolutionRun)
 
 
 @dataclass(frozen=True)
 class CostLine:
-    """`unitemized_usd_cost` is the part of `usd_cost` that is on no node in this file."""
+    """The cost of one model, node, workflow or day.
+
+    Of `usd_cost`, `estimated_usd_cost` is estimated from tokens, and `unitemized_usd_cost` is on
+    no node in this file. `unknown_cost_calls` counts the calls whose cost it lacks.
+    """
 
     key: str | None
     usd_cost: float
@@ -24,17 +32,9 @@ class CostLine:
     node_invocations: int
     input_tokens: int
     output_tokens: int
+    estimated_usd_cost: float = 0.0
+    unknown_cost_calls: int = 0
 
-
-def _tokens(name: str) -> str:
-    path = f"metadata, '$.usage.{name}'"
-    # The bound keeps sums finite.
-    return f"""CASE WHEN json_type({path}) IN ('integer', 'real')
-        AND abs(json_extract({path}) * 1.0) < 1e18 THEN json_extract({path}) ELSE 0 END"""
-
-
-TOKENS_SQL = (_tokens("input_tokens"), _tokens("output_tokens"))
-"""A node invocation's input and output tokens; 0 where it has no number for them."""
 
 NODES_COST_SQL = """(SELECT total(usd_cost) FROM "NodeInvocation" AS node
     WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id)"""
@@ -54,19 +54,28 @@ _KEYS = {
 _GROUPING = Choice(*_KEYS)
 
 _OF_RUN = 'wf_invocation_id IN (SELECT wf_invocation_id FROM "WorkflowInvocation" WHERE run_id = ?)'
-# The last condition drops what adding the same costs in another order leaves over.
-_LINES = """
+# The last condition drops the rounding error of adding the same costs in another order.
+_LINES = f"""
     WITH beyond_nodes AS MATERIALIZED (
-        SELECT {invocation_key} AS key, usd_cost, usd_cost - {nodes_cost} AS rest
-        FROM "WorkflowInvocation" WHERE usd_cost > 0 AND {invocations})
-    SELECT key, total(cost) AS spent, total(rest), sum(is_node), total(tokens_in), total(tokens_out)
+        SELECT {{invocation_key}} AS key, usd_cost, estimated_usd_cost, unknown_cost_calls,
+            {cost_sql.cost_beyond_nodes(INVOCATIONS.quoted)} AS rest,
+            (estimated_usd_cost OR unknown_cost_calls) AND NOT EXISTS (
+                SELECT 1 FROM "NodeInvocation" AS node
+                WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id) AS pruned
+        FROM "WorkflowInvocation" WHERE (usd_cost > 0 OR unknown_cost_calls) AND {{invocations}})
+    SELECT key, total(cost) AS spent, total(rest), sum(is_node), total(tokens_in),
+        total(tokens_out), total(estimated), sum(unknown)
     FROM (
-        SELECT {node_key} AS key, usd_cost AS cost, 0 AS rest, 1 AS is_node,
-            {tokens[0]} AS tokens_in, {tokens[1]} AS tokens_out
-        FROM "NodeInvocation" WHERE {nodes}
+        SELECT {{node_key}} AS key, usd_cost AS cost, 0 AS rest, 1 AS is_node,
+            {cost_sql.TOKENS_SQL[0]} AS tokens_in, {cost_sql.TOKENS_SQL[1]} AS tokens_out,
+            iif({cost_sql.NODE_ESTIMATED}, usd_cost, 0) AS estimated,
+            {cost_sql.NODE_UNKNOWN} AS unknown
+        FROM "NodeInvocation" WHERE {{nodes}}
         UNION ALL
-        SELECT key, rest, rest, 0, 0, 0 FROM beyond_nodes WHERE rest > usd_cost * 1e-9)
-    GROUP BY key ORDER BY {order}"""
+        SELECT key, rest, rest, 0, 0, 0,
+            iif(pruned, estimated_usd_cost, 0), iif(pruned, unknown_cost_calls, 0)
+        FROM beyond_nodes WHERE pruned OR abs(rest) > usd_cost * 1e-9)
+    GROUP BY key ORDER BY {{order}}"""
 
 
 @store_method("cost")
@@ -79,7 +88,7 @@ def cost(
     since: Timestamp | None = None,
     until: Timestamp | None = None,
 ) -> list[CostLine]:
-    """Cost and tokens, dearest first, or by UTC day in order. Failed attempts count.
+    """Cost and tokens, most expensive first, or by UTC day in order. Failed attempts count.
 
     What an invocation cost beyond its nodes, as a pruned one did, counts for its workflow and
     day, and has the key None by model and by node. So every grouping has the same total.
@@ -88,7 +97,7 @@ def cost(
     nodes = Query(NODES).between("start_time", since, until)
     invocations = Query(INVOCATIONS, run_id=run_id).between("start_time", since, until)
     if run_id is not None:
-        nodes.where(_OF_RUN, rows.require(db, RUNS, run_id)[RUNS.key])
+        nodes.where(_OF_RUN, rows.require(db, _RUNS, run_id)[_RUNS.key])
     if workflow_id is not None:
         stored_id = VERSIONS.encode("workflow_id", workflow_id)
         rows.require(db, WORKFLOWS, stored_id)
@@ -97,14 +106,12 @@ def cost(
     sql = _LINES.format(
         node_key=node_key,
         invocation_key=invocation_key,
-        tokens=TOKENS_SQL,
-        nodes_cost=NODES_COST_SQL,
         nodes=nodes.condition,
         invocations=invocations.condition,
         order="key" if by == "day" else "spent DESC, key NULLS LAST",
     )
     found = db.execute(sql, (*invocations.parameters, *nodes.parameters))
     return [
-        CostLine(key, spent, rest, count, round(tokens_in), round(tokens_out))
-        for key, spent, rest, count, tokens_in, tokens_out in found
+        CostLine(key, spent, rest, count, round(tokens_in), round(tokens_out), *marks)
+        for key, spent, rest, count, tokens_in, tokens_out, *marks in found
     ]

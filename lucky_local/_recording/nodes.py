@@ -2,24 +2,23 @@
 
 import math
 import sqlite3
-from functools import partial
+from collections.abc import Callable
 from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import ONE_CHANGE, Write, store_method
-from lucky_local._recording import dsl_nodes, lifecycle, workflows
+from lucky_local._recording import cost_sql, dsl_nodes, lifecycle, node_cost, workflows
 from lucky_local._recording.dsl_nodes import NODE_VERSIONS
 from lucky_local._recording.invocations import INVOCATIONS
-from lucky_schema.catalog import Draft, table_of
+from lucky_schema.catalog import Draft, Record, table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query, page_bounds
 from lucky_schema.errors import Conflict, InvalidInput
 from lucky_schema.kinds import Timestamp
 from lucky_schema.tables import NodeInvocation, NodeVersion
+from lucky_schema.tables.workflows import FINISHED
 
 NODES = table_of(NodeInvocation)
-
-advance = partial(lifecycle.advance, NODES)
 
 _NEXT_ATTEMPT = """(SELECT coalesce(max(attempt_no), 0) + 1 FROM "NodeInvocation"
     WHERE wf_invocation_id = ?1 AND node_id = ?2)"""
@@ -29,6 +28,8 @@ _CONTEXT_IN_INVOCATION = f"""SELECT wf_version_id, {_NODE_VERSION}, {_NEXT_ATTEM
     FROM "WorkflowInvocation" AS parent WHERE wf_invocation_id = ?1"""
 _CONTEXT_ALONE = f"""SELECT wf_version_id, {_NODE_VERSION}, 1
     FROM "WorkflowVersion" AS parent WHERE wf_version_id = ?1"""
+_SUMMED_COST = f"""SELECT total(usd_cost), {cost_sql.NODES_ESTIMATED_COST},
+    {cost_sql.NODES_UNKNOWN_CALLS} FROM "NodeInvocation" WHERE wf_invocation_id = ?"""
 
 
 @store_method("nodes.create_node_invocation_start")
@@ -66,6 +67,7 @@ def new_draft(given: dict[str, Any]) -> Draft:
         message = "A node invocation needs a wf_invocation_id, or else a wf_version_id."
         raise InvalidInput(message, "wf_invocation_id")
     lifecycle.end_if_finished(draft)
+    node_cost.load_prices_for(draft)
     return draft
 
 
@@ -91,6 +93,11 @@ def start(db: Connection, draft: Draft) -> NodeInvocation:
         draft.put("node_version_id", node_version_id)
     if "attempt_no" not in stored:
         draft.put("attempt_no", attempt_no)
+    if "metadata" in stored or "usd_cost" in stored or "model" in stored:
+        given = {name: stored[name] for name in draft.given}
+        columns = node_cost.cost_columns(db, stored, given)
+        stored.update(columns)
+        draft.values.update(columns)
     try:
         return rows.create(db, NODES, draft)
     except sqlite3.IntegrityError as error:
@@ -121,8 +128,22 @@ def update_node_invocation_end(
 ) -> Write[NodeInvocation]:
     """End a node with the fields given. With `status="running"` it starts a queued one."""
     draft = NODES.draft(locals())
+    node_cost.load_prices_for(draft)
     db = yield ONE_CHANGE
-    return rows.update(db, NODES, node_invocation_id, draft, advance)
+    return rows.update(db, NODES, node_invocation_id, draft, update_rule(db, draft))
+
+
+def update_rule(db: Connection, draft: Draft) -> Callable[[Record, Record], None]:
+    """The rule for `rows.update`: refuses what the node's status forbids, and prices its tokens."""
+
+    def rule(stored: Record, changes: Record) -> None:
+        lifecycle.advance(NODES, stored, changes)
+        if stored["status"] not in FINISHED:
+            for name, value in node_cost.cost_columns(db, stored, draft.stored | changes).items():
+                if value != stored[name]:
+                    changes[name] = value
+
+    return rule
 
 
 @store_method("nodes.save_node_version")
@@ -222,3 +243,11 @@ def total_cost(
     )
     sql = f'SELECT total(usd_cost) FROM "NodeInvocation" WHERE {query.condition}'
     return float(db.execute(sql, query.parameters).fetchone()[0])
+
+
+def summed_cost(db: Connection, wf_invocation_id: str) -> dict[str, Any]:
+    """An invocation's cost columns, added up from its nodes."""
+    cost, estimated, unknown = db.execute(_SUMMED_COST, (wf_invocation_id,)).fetchone()
+    if not (cost or unknown):
+        return {"usd_cost": 0.0}
+    return {"usd_cost": cost, "estimated_usd_cost": estimated, "unknown_cost_calls": unknown}

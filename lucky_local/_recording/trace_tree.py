@@ -8,7 +8,7 @@ from typing import Any
 
 from lucky_local._core.operation import store_method
 from lucky_local._recording import messages
-from lucky_local._recording.costs import TOKENS_SQL
+from lucky_local._recording.cost_sql import TOKENS_SQL
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
 from lucky_schema.engine import rows

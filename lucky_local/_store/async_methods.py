@@ -1295,7 +1295,7 @@ class AsyncStoreMethods(AsyncNamespace):
         since: Timestamp | None = None,
         until: Timestamp | None = None,
     ) -> list[lucky_local.CostLine]:
-        """Cost and tokens, dearest first, or by UTC day in order. Failed attempts count.
+        """Cost and tokens, most expensive first, or by UTC day in order. Failed attempts count.
 
         What an invocation cost beyond its nodes, as a pruned one did, counts for its workflow and
         day, and has the key None by model and by node. So every grouping has the same total.

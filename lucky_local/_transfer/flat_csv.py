@@ -10,7 +10,7 @@ from typing import Any
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
 from lucky_local._core.operation import store_method
 from lucky_local._readers.text import FilePath
-from lucky_local._recording.costs import TOKENS_SQL
+from lucky_local._recording.cost_sql import TOKENS_SQL
 from lucky_local._transfer import selection
 from lucky_local._transfer.atomic_file import replacing
 from lucky_local._transfer.exporting import ExportReport

@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     )
 
     db: str | None = Field(None, validation_alias="LUCKY_DB")
+    prices: str | None = Field(None, validation_alias="LUCKY_PRICES")
     project: str | None = Field(
         None, validation_alias=_named("SUPABASE_URL", "SUPABASE_PROJECT_ID")
     )

@@ -155,10 +155,10 @@ def test_images_and_unknown_roles_are_kept(file_store):
         ({"gen_ai.usage.cost": "0.75"}, 0.75),
         ({"gen_ai.usage.input_cost": 0.5, "gen_ai.usage.output_cost": 0.25}, 0.75),
         ({"llm.cost.total": -1.0}, 0),
-        ({"llm.model_name": "gpt-4o", "llm.token_count.prompt": 1000}, 0),
+        ({"llm.model_name": "gpt-4o", "llm.token_count.prompt": 1000}, 0.0025),
     ],
 )
-def test_cost_is_what_was_reported_and_never_a_guess(file_store, attributes, cost):
+def test_cost_is_what_was_reported_or_else_an_estimate(file_store, attributes, cost):
     assert record(file_store, attributes).usd_cost == cost
 
 

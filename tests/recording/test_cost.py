@@ -37,7 +37,7 @@ def spend(store):
 )
 def test_every_grouping_counts_each_dollar_once(store, by, lines):
     spend(store)
-    assert [astuple(line) for line in store.cost(by=by)] == lines
+    assert [astuple(line)[:6] for line in store.cost(by=by)] == lines
 
 
 def test_filters_apply_to_nodes_and_to_the_rest_alike(store):
@@ -55,7 +55,7 @@ def test_rounding_in_a_sum_leaves_no_line_of_its_own(store):
     add_version(store)
     ran(store, "v1", name="wfi_1", usd_cost=0.1 + 0.2)
     add_node(store, "solver", usd_cost=0.3, metadata=usage(10**400, True))
-    assert [astuple(line) for line in store.cost("node")] == [("solver", 0.3, 0, 1, 0, 0)]
+    assert [astuple(line)[:6] for line in store.cost("node")] == [("solver", 0.3, 0, 1, 0, 0)]
 
 
 def test_bad_arguments_are_refused(store):
@@ -78,7 +78,7 @@ def test_the_itemized_part_is_what_the_servers_view_gives(mine, server):
             f"SELECT {column}::text, sum(usd_cost), sum(node_invocations), sum(input_tokens), "
             "sum(output_tokens) FROM lucky_cost GROUP BY 1"
         )
-        ours = [astuple(line) for line in mine.store.cost(by) if line.node_invocations]
+        ours = [astuple(line)[:6] for line in mine.store.cost(by) if line.node_invocations]
         assert {(key, cost - rest, *counts) for key, cost, rest, *counts in ours} == set(theirs)
 
 

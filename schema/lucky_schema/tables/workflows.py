@@ -146,6 +146,10 @@ class WorkflowInvocation(Row, table=True):
     preparation: str | None = optional(TEXT)
     feedback: str | None = optional(TEXT)
     extras: Any = optional(JSON)
+    # Set where the store adds `usd_cost` up from the nodes, so that they outlive a prune.
+    estimated_usd_cost: float | None = optional(FLOAT)
+    unknown_cost_calls: int | None = optional(INTEGER)
+    conversation_id: str | None = optional(ID)
 
     @property
     def score(self) -> float | None:
@@ -203,6 +207,10 @@ class NodeInvocation(Row, table=True):
     updated_at: datetime = defaults_to_now()
     # No foreign key: a span ends before its parent, and the parent may never be recorded.
     parent_node_invocation_id: str | None = optional(ID)
+    # "zero" tells a reported cost of 0 from none. Any other reported cost needs no mark.
+    cost_status: str | None = optional(Choice("estimated", "unknown", "zero"))
+    # The provider's ID of the response, by which two spans of one call are counted once.
+    response_id: str | None = optional(ID)
 
 
 class Message(Row, table=True):

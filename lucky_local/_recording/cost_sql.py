@@ -1,0 +1,71 @@
+"""SQL for what an invocation cost, how much of that is estimated, and how many calls it lacks.
+
+The functions take the name or alias of a "WorkflowInvocation" row. The server's views
+`lucky_cost` and `lucky_invocation_cost` follow the same rules.
+"""
+
+
+def _tokens(name: str) -> str:
+    path = f"metadata, '$.usage.{name}'"
+    # The bound keeps sums finite.
+    return f"""CASE WHEN json_type({path}) IN ('integer', 'real')
+        AND abs(json_extract({path}) * 1.0) < 1e18 THEN json_extract({path}) ELSE 0 END"""
+
+
+TOKENS_SQL = (_tokens("input_tokens"), _tokens("output_tokens"))
+"""A node invocation's input and output tokens; 0 where it has no number for them."""
+
+NODE_ESTIMATED = "cost_status IS 'estimated'"
+"""Whether a node invocation's `usd_cost` is an estimate."""
+
+NODE_UNKNOWN = f"""CASE WHEN cost_status IS NOT NULL THEN cost_status = 'unknown'
+    WHEN usd_cost = 0 THEN {" + ".join(TOKENS_SQL)} > 0 ELSE 0 END"""
+"""Whether a node invocation is a call of unknown cost. Rows from a session or from version 0.1
+have no `cost_status`, and their cost is unknown if they have tokens and none."""
+
+NODES_ESTIMATED_COST = f"total(iif({NODE_ESTIMATED}, usd_cost, 0))"
+NODES_UNKNOWN_CALLS = f"coalesce(sum({NODE_UNKNOWN}), 0)"
+
+
+def _over_nodes(invocation: str, expression: str) -> str:
+    """In `expression`, a column with no table is a node's."""
+    return f"""(SELECT {expression} FROM "NodeInvocation" AS its_node
+        WHERE its_node.wf_invocation_id = {invocation}.wf_invocation_id)"""
+
+
+def _is_given(invocation: str) -> str:
+    """Whether the user gave its cost. Where the store adds one up, it also sets the marks."""
+    return f"{invocation}.usd_cost > 0 AND {invocation}.estimated_usd_cost IS NULL"
+
+
+def _cost(invocation: str) -> str:
+    overruled = f"iif({_is_given(invocation)}, {NODES_ESTIMATED_COST}, 0)"
+    return f"max({invocation}.usd_cost, total(usd_cost) - {overruled})"
+
+
+def _mark(invocation: str, of_nodes: str, column: str) -> str:
+    # A given cost that is just the nodes' sum has their marks. A pruned invocation has no nodes.
+    differs = f"abs({invocation}.usd_cost - total(usd_cost)) > {invocation}.usd_cost * 1e-9"
+    return f"""iif({_is_given(invocation)} AND {differs}, 0,
+        max({of_nodes}, coalesce({invocation}.{column}, 0)))"""
+
+
+def invocation_cost(invocation: str) -> str:
+    """Its own cost, or its nodes' if that is more. Estimates never raise a cost that was given."""
+    return _over_nodes(invocation, _cost(invocation))
+
+
+def estimated_cost(invocation: str) -> str:
+    """The dollars of `invocation_cost` that are estimates."""
+    estimated = _mark(invocation, NODES_ESTIMATED_COST, "estimated_usd_cost")
+    return _over_nodes(invocation, f"min({estimated}, {_cost(invocation)}) * 1.0")
+
+
+def unknown_cost_calls(invocation: str) -> str:
+    """How many model calls `invocation_cost` lacks."""
+    return _over_nodes(invocation, _mark(invocation, NODES_UNKNOWN_CALLS, "unknown_cost_calls"))
+
+
+def cost_beyond_nodes(invocation: str) -> str:
+    """`invocation_cost` less its nodes' sum. It is negative where it overrules their estimates."""
+    return _over_nodes(invocation, f"{_cost(invocation)} - total(usd_cost)")
