@@ -7,6 +7,7 @@ from lucky_local._core.operation import store_method
 from lucky_local._readers.text import FilePath
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.backup import back_up
+from lucky_schema.errors import StorageError
 
 
 @store_method("backup")
@@ -17,4 +18,7 @@ async def backup(database: AsyncDatabase, path: FilePath, *, replace: bool = Fal
     """
     target = Path(path).expanduser()
     await database.outlast_enclosing_transaction()
-    return await asyncio.to_thread(back_up, database.blocking, target, replace=replace)
+    try:
+        return await asyncio.to_thread(back_up, database.blocking, target, replace=replace)
+    except OSError as error:
+        raise StorageError(f"Cannot write {target}: {error.strerror}.") from error

@@ -1529,9 +1529,9 @@ class StoreMethods(Namespace):
     def pull(
         self,
         *,
-        run_id: str | list[str] | None = None,
-        workflow_id: str | list[str] | None = None,
-        thread_id: str | list[str] | None = None,
+        run_id: str | Sequence[str] | None = None,
+        workflow_id: str | Sequence[str] | None = None,
+        thread_id: str | Sequence[str] | None = None,
         progress: Progress | None = None,
     ) -> lucky_local.PullReport:
         """Fetch the server's rows: all of them, or those of the given runs, workflows and threads."""

@@ -1,5 +1,6 @@
 """Push, pull and verify. supabase-py is slow to import, so it is loaded on first use."""
 
+from collections.abc import Sequence
 from sqlite3 import Connection
 
 from lucky_local._core.long_running import Progress
@@ -33,9 +34,9 @@ async def sync(
 async def pull(
     database: AsyncDatabase,
     *,
-    run_id: str | list[str] | None = None,
-    workflow_id: str | list[str] | None = None,
-    thread_id: str | list[str] | None = None,
+    run_id: str | Sequence[str] | None = None,
+    workflow_id: str | Sequence[str] | None = None,
+    thread_id: str | Sequence[str] | None = None,
     progress: Progress | None = None,
 ) -> PullReport:
     """Fetch the server's rows: all of them, or those of the given runs, workflows and threads."""
@@ -46,7 +47,7 @@ async def pull(
     scopes = [
         (kind, each)
         for kind, ids in given.items()
-        for each in (ids if isinstance(ids, list) else [ids])
+        for each in (ids if isinstance(ids, list | tuple) else [ids])
     ]
     if given and not scopes:  # empty lists select nothing, and no scope would mean everything
         return PullReport()

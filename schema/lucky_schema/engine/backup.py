@@ -24,7 +24,7 @@ def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
     if target in parts or Path(f"{target}-wal").exists():
         raise Conflict(f"{target} belongs to a store that is in use. Name another file.")
     if target.exists() and not replace:
-        raise Conflict(f"{target} exists. Name another file, or replace it with --force.")
+        raise Conflict(f"{target} exists. Name another file, or use --force (replace=True).")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".lucky-backup-") as folder:
         draft = Path(folder, "copy")
         with closing(sqlite3.connect(draft)) as copy:

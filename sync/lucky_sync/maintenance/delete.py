@@ -28,7 +28,7 @@ def find(db: Connection, row_id: str, kind: str | None = None) -> Key:
         )
     if len(kinds) > 1:
         raise InvalidInput(
-            f"{row_id!r} names a {' and a '.join(kinds)}. Choose with --kind.", "kind"
+            f"{row_id!r} names a {' and a '.join(kinds)}. Choose with kind= or --kind.", "kind"
         )
     return KINDS[kinds[0]], row_id
 

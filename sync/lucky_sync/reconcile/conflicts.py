@@ -55,7 +55,9 @@ def find(db: Connection, row_id: str, table: str | None = None) -> Key:
         raise NotFound(f"No row with the ID {row_id!r} is set aside. See `lucky conflicts`.")
     if len(found) > 1:
         tables = " and ".join(key[0] for key in found)
-        raise InvalidInput(f"{row_id!r} is set aside in {tables}. Choose with --table.", "table")
+        raise InvalidInput(
+            f"{row_id!r} is set aside in {tables}. Choose with table= or --table.", "table"
+        )
     return found[0]
 
 
