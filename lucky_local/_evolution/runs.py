@@ -4,6 +4,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import Write, perform, store_method
+from lucky_local._recording import version_names
 from lucky_schema.catalog import Record, table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
@@ -130,6 +131,7 @@ def create_generation(
     """Start a generation; the next one without `number`. A run has each number once."""
     draft = GENERATIONS.new(locals(), "number")
     db = yield
+    version_names.replace_in(db, draft, "best_workflow_version_id")
     if number is None:
         latest = Query(GENERATIONS, run_id=run_id).first(db, "number DESC")
         draft.put("number", latest.number + 1 if latest else 0)
@@ -156,6 +158,7 @@ def complete_generation(
     """End a generation, with the fields given."""
     draft = GENERATIONS.draft(locals())
     db = yield
+    version_names.replace_in(db, draft, "best_workflow_version_id")
     if end_time is None and not rows.require(db, GENERATIONS, generation_id)["end_time"]:
         draft.put_now("end_time")
     return rows.update(db, GENERATIONS, generation_id, draft)

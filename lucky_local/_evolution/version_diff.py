@@ -5,7 +5,7 @@ from sqlite3 import Connection
 from typing import Any, Literal
 
 from lucky_local._core.operation import store_method
-from lucky_local._recording import dsl_nodes
+from lucky_local._recording import dsl_nodes, version_names
 from lucky_local._recording.dsl_nodes import NODE_KEYS, NODE_VERSIONS
 from lucky_local._recording.workflows import VERSIONS
 from lucky_schema import jsonvalue
@@ -59,6 +59,7 @@ class VersionDiff:
 @store_method("diff")
 def diff(db: Connection, a: str, b: str) -> VersionDiff:
     """What version `b` changes against `a`, node by node: B's in order, then the removed."""
+    a, b = version_names.resolve(db, a), version_names.resolve(db, b)
     (rest_a, nodes_a), (rest_b, nodes_b) = _parts(db, a), _parts(db, b)
     rest_a["node_order"] = [node_id for node_id in nodes_a if node_id in nodes_b]
     rest_b["node_order"] = [node_id for node_id in nodes_b if node_id in nodes_a]

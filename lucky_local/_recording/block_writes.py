@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import ONE_CHANGE, Write, perform
-from lucky_local._recording import invocations, node_cost, nodes
+from lucky_local._recording import invocations, node_cost, nodes, version_names
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
 from lucky_schema.catalog import TABLES, Draft, R, Record, Table
@@ -34,6 +34,7 @@ def enter(given: dict[str, Any]) -> Write[WorkflowInvocation]:
             "AlreadyFinished to skip it, or use a new ID to run it again.",
             ["status"],
         )
+    version_names.replace_in(db, draft, "wf_version_id")
     rows.recreate(db, INVOCATIONS, draft, stored)
     fail_unfinished_nodes(db, invocation_id, _ABANDONED)
     return perform(invocations.update_workflow_invocation(invocation_id, status="running"), db)

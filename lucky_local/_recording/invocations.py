@@ -8,13 +8,13 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import ONE_CHANGE, Write, store_method
-from lucky_local._recording import lifecycle
+from lucky_local._recording import lifecycle, version_names
 from lucky_local._recording.invocation_listing import Listing
 from lucky_local._recording.search import mentions
 from lucky_schema.catalog import Draft, Record, table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import page_bounds
-from lucky_schema.errors import InvalidInput
+from lucky_schema.errors import Conflict, InvalidInput, NotFound
 from lucky_schema.kinds import Timestamp
 from lucky_schema.tables import Generation, WorkflowInvocation
 
@@ -71,6 +71,11 @@ def create(db: Connection, draft: Draft) -> WorkflowInvocation:
     except sqlite3.IntegrityError:
         _explain_generation(db, draft.stored)
         raise
+    except (NotFound, Conflict):
+        # Names are looked up only now, so that a write that gives an ID pays nothing for them.
+        if not version_names.replace_in(db, draft, "wf_version_id"):
+            raise
+    return create(db, draft)
 
 
 def _explain_generation(db: Connection, invocation: Record) -> None:
@@ -140,7 +145,7 @@ def list_invocations(
     filters = {
         "dataset_record_id": dataset_record_id,
         "generation_id": generation_id,
-        "wf_version_id": wf_version_id,
+        "wf_version_id": version_names.id_for(db, wf_version_id, workflow_id),
         "run_id": run_id,
         "workflow_id": workflow_id,
         "status": status,

@@ -5,6 +5,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import store_method
+from lucky_local._recording import version_names
 from lucky_schema.catalog import TABLES, Table
 from lucky_schema.engine import rows
 from lucky_schema.errors import InvalidInput, NotFound
@@ -16,6 +17,7 @@ _SEARCHED = {
     if not table.is_system and name != "DatasetVersionRecord"
 }
 _TABLE = Choice(*_SEARCHED)
+_VERSIONS = TABLES["WorkflowVersion"]
 _MOST_NAMED = 5
 
 
@@ -30,11 +32,16 @@ class Found:
 
 @store_method("find")
 def find(db: Connection, id_or_prefix: str, *, table: str | None = None) -> Found:
-    """The row with this ID, or else the only one whose ID starts so; in any table, or in one."""
+    """Find the row with this ID, else the version with this name, else the only row whose ID
+    starts this way. It looks in every table, or in `table` alone.
+    """
     prefix = ID.encode(id_or_prefix, "id_or_prefix")[1]
     names = _SEARCHED if table is None else [_TABLE.encode(table, "table")[1]]
     matches = [(TABLES[name], key) for name in names for key in _starting(db, TABLES[name], prefix)]
-    matches = [match for match in matches if match[1] == prefix] or matches
+    exact = [match for match in matches if match[1] == prefix]
+    if not exact and _VERSIONS.name in names and (named := version_names.named(db, prefix)):
+        exact = [(_VERSIONS, named)]
+    matches = exact or matches
     if not matches:
         raise NotFound(
             f"No {table or 'row'} has an ID that is or starts with {prefix!r}. Check the ID and "
@@ -42,10 +49,10 @@ def find(db: Connection, id_or_prefix: str, *, table: str | None = None) -> Foun
         )
     found_in, key = matches[0]
     if len(matches) > 1:
-        named = ", ".join(f"{each.name} {its_id!r}" for each, its_id in matches[:_MOST_NAMED])
+        listed = ", ".join(f"{each.name} {its_id!r}" for each, its_id in matches[:_MOST_NAMED])
         more = " and more" if len(matches) > _MOST_NAMED else ""
         advice = "Name one with table= or --table" if key == prefix else "Give more of the ID"
-        raise InvalidInput(f"{prefix!r} matches {named}{more}. {advice}.", "id_or_prefix")
+        raise InvalidInput(f"{prefix!r} matches {listed}{more}. {advice}.", "id_or_prefix")
     return Found(found_in.name, key, rows.load(db, found_in, key))
 
 

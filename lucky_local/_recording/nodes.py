@@ -7,7 +7,14 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import ONE_CHANGE, Write, store_method
-from lucky_local._recording import cost_sql, dsl_nodes, lifecycle, node_cost, workflows
+from lucky_local._recording import (
+    cost_sql,
+    dsl_nodes,
+    lifecycle,
+    node_cost,
+    version_names,
+    workflows,
+)
 from lucky_local._recording.dsl_nodes import NODE_VERSIONS
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_schema.catalog import Draft, Record, table_of
@@ -78,6 +85,10 @@ def start(db: Connection, draft: Draft) -> NodeInvocation:
         context = db.execute(_CONTEXT_IN_INVOCATION, (invocation_id, node_id)).fetchone()
     else:
         context = db.execute(_CONTEXT_ALONE, (stored["wf_version_id"], node_id)).fetchone()
+    given_version = stored.get("wf_version_id")
+    is_unknown = given_version and (context is None or given_version != context[0])
+    if is_unknown and version_names.replace_in(db, draft, "wf_version_id"):
+        return start(db, draft)
     if context is None:
         parent = INVOCATIONS if invocation_id else workflows.VERSIONS
         raise rows.missing(parent, stored[parent.key], f"node {node_id!r}")
@@ -166,11 +177,12 @@ def save_node_version(
 ) -> Write[NodeVersion]:
     """Store a node that the DSL does not list, or with `version=2` a later form of one."""
     draft = NODE_VERSIONS.new(locals(), "node_version_id")
+    db = yield
+    version_names.replace_in(db, draft, "wf_version_id")
     if node_version_id is None:
         values = draft.values
         place = (values["wf_version_id"], values["node_id"], values.get("version", 1))
         draft.put("node_version_id", dsl_nodes.node_version_id(*place))
-    db = yield
     return rows.create(db, NODE_VERSIONS, draft)
 
 
@@ -194,6 +206,7 @@ def list_versions(
     offset: int = 0,
 ) -> list[NodeVersion]:
     """One version's in the order of its DSL, and otherwise in the order of writing."""
+    wf_version_id = version_names.id_for(db, wf_version_id)
     query = Query(NODE_VERSIONS, wf_version_id=wf_version_id, node_id=node_id)
     if wf_version_id is None:
         return query.rows(db, "rowid", limit, offset)
@@ -220,7 +233,7 @@ def list_invocations(
     query = Query(
         NODES,
         wf_invocation_id=wf_invocation_id,
-        wf_version_id=wf_version_id,
+        wf_version_id=version_names.id_for(db, wf_version_id),
         node_id=node_id,
         status=status,
     )
@@ -238,6 +251,7 @@ def total_cost(
     node_id: str | None = None,
 ) -> float:
     """The summed `usd_cost` of the matching node invocations, failed attempts included."""
+    wf_version_id = version_names.id_for(db, wf_version_id)
     query = Query(
         NODES, wf_invocation_id=wf_invocation_id, wf_version_id=wf_version_id, node_id=node_id
     )

@@ -4,7 +4,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import Write, store_method
-from lucky_local._recording import dsl_nodes
+from lucky_local._recording import dsl_nodes, version_names
 from lucky_local._recording.dsl_nodes import NODE_COLUMNS, NODE_VERSIONS
 from lucky_schema import jsonvalue
 from lucky_schema.catalog import Draft, Record, table_of
@@ -62,15 +62,14 @@ def create_workflow_version(
 ) -> Write[WorkflowVersion]:
     """Store a version and its nodes. Without an ID, it gets one derived from its content."""
     draft = VERSIONS.new({**locals(), "dsl": _checked_dsl(dsl)}, "wf_version_id")
-    if wf_version_id is None:
-        content = {name: draft.values[name] for name in draft.given if name not in _TIMES}
-        draft.put("wf_version_id", f"wf_ver_{derived_id(content)}")
-    version_id = draft.values["wf_version_id"]
-    nodes = dsl_nodes.node_drafts(version_id, draft.values["dsl"])
+    nodes = _identify(draft)
     workflow = WORKFLOWS.new({"wf_id": workflow_id, "description": draft.values["commit_message"]})
     db = yield
 
-    stored = rows.fetch(db, VERSIONS, version_id)
+    named = [name for name in _PARENTS if version_names.replace_in(db, draft, name, workflow_id)]
+    if named:
+        nodes = _identify(draft)
+    stored = rows.fetch(db, VERSIONS, draft.values["wf_version_id"])
     # A derived ID that exists proves that the same fields were given, whatever happened since.
     differing = rows.contradictions(db, VERSIONS, draft, stored) if stored and wf_version_id else []
     if stored and not differing:
@@ -91,6 +90,14 @@ def create_workflow_version(
             "its description. Call ensure_workflow_exists() first to describe it yourself."
         )
     return version
+
+
+def _identify(draft: Draft) -> dict[str, Draft]:
+    """Derive the version's ID unless it was given. Returns its nodes, whose IDs follow from it."""
+    if "wf_version_id" not in draft.given:
+        content = {name: draft.values[name] for name in draft.given if name not in _TIMES}
+        draft.put("wf_version_id", f"wf_ver_{derived_id(content)}")
+    return dsl_nodes.node_drafts(draft.values["wf_version_id"], draft.values["dsl"])
 
 
 def _checked_dsl(dsl: object) -> dict[str, Any]:
@@ -175,8 +182,8 @@ def _refuse_own_ancestor(db: Connection, version: Record, is_new: bool) -> None:
 @store_method("evolution.lineage")
 def ancestry(db: Connection, wf_version_id: str) -> list[WorkflowVersion]:
     """The version and then its ancestors through both parents, nearest first, each once."""
-    line = [rows.load(db, VERSIONS, wf_version_id)]
-    seen = {wf_version_id}
+    line = [load_workflow_version(db, wf_version_id)]
+    seen = {line[0].wf_version_id}
     for version in line:
         for parent_id in version.parent_ids:
             if parent_id not in seen and (parent := rows.get(db, VERSIONS, parent_id)):
@@ -194,6 +201,7 @@ def update_workflow_memory(
         raise InvalidInput("Give either dsl or memory.", "memory")
     wanted = _checked_dsl(dsl) if memory is None else {"memory": jsonvalue.plain(memory, "memory")}
     db = yield
+    wf_version_id = version_names.id_for(db, wf_version_id)
     stored = rows.require(db, VERSIONS, wf_version_id)
     old = JSON.decode(stored["dsl"])
     draft = VERSIONS.draft({"dsl": wanted if memory is None else {**old, **wanted}})
@@ -211,20 +219,20 @@ def update_workflow_memory(
 
 @store_method("workflow_version_exists")
 def workflow_version_exists(db: Connection, wf_version_id: str) -> bool:
-    """Return whether a version with this ID is stored."""
-    return rows.exists(db, VERSIONS, wf_version_id)
+    """Return whether a version with this ID or name is stored."""
+    return rows.exists(db, VERSIONS, version_names.id_for(db, wf_version_id))
 
 
 @store_method("load_workflow_version")
 def load_workflow_version(db: Connection, wf_version_id: str) -> WorkflowVersion:
-    """Return the version with this ID, or raise `NotFound`."""
-    return rows.load(db, VERSIONS, wf_version_id)
+    """Return the version with this ID or name, or raise `NotFound`."""
+    return rows.load(db, VERSIONS, version_names.id_for(db, wf_version_id))
 
 
 @store_method("load_workflow_config")
 def load_workflow_config(db: Connection, wf_version_id: str) -> Any:
     """Return a version's DSL, or raise `NotFound`."""
-    return rows.load(db, VERSIONS, wf_version_id).dsl
+    return load_workflow_version(db, wf_version_id).dsl
 
 
 @store_method("load_latest_workflow_config")

@@ -35,6 +35,7 @@ from lucky_schema.tables import (
     EvolutionRun,
     Feedback,
     Generation,
+    InvocationScore,
     Message,
     NodeInvocation,
     NodeVersion,
@@ -1172,6 +1173,86 @@ class AsyncPrivacyMethods(AsyncNamespace):
         return await self._database.write(job_for(unredact(pattern)))
 
 
+class AsyncScoresMethods(AsyncNamespace):
+    """The methods under `store.scores`."""
+
+    async def add(
+        self,
+        wf_invocation_id: str,
+        name: str,
+        value: float | bool | None,
+        *,
+        comment: str | None = None,
+        source: Literal["code", "model", "person"] = "code",
+        author: str | None = None,
+        evaluator_id: str | None = None,
+        usd_cost: float | None = None,
+        score_id: str | None = None,
+        created_at: Timestamp | None = None,
+    ) -> InvocationScore:
+        """Score an invocation, which may be a teammate's.
+
+        `value` is a number or a bool. None says that the score does not apply, and NaN or an infinity
+        that the case is lost. Scores are never changed: add another, and an author's latest of a name
+        counts. Those of several authors are averaged.
+
+        `author` defaults to the user of `as_user`, and otherwise to one that stands for this file.
+        `usd_cost` is what scoring cost, which is kept apart from the invocation's cost.
+        """
+        from lucky_local._evaluation.scores import add
+
+        return await self._database.write(
+            job_for(
+                add(
+                    wf_invocation_id,
+                    name,
+                    value,
+                    comment=comment,
+                    source=source,
+                    author=author,
+                    evaluator_id=evaluator_id,
+                    usd_cost=usd_cost,
+                    score_id=score_id,
+                    created_at=created_at,
+                )
+            )
+        )
+
+    async def list(
+        self,
+        wf_invocation_id: str | None = None,
+        *,
+        name: str | None = None,
+        source: Literal["code", "model", "person"] | None = None,
+        author: str | None = None,
+        evaluator_id: str | None = None,
+        wf_version_id: WorkflowVersion | str | None = None,
+        latest: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> builtins.list[InvocationScore]:
+        """List scores, of one invocation or of all, newest first.
+
+        `latest=True` keeps only those that count: each author's latest of a name.
+        """
+        from lucky_local._evaluation.scores import list_scores
+
+        return await self._database.read(
+            lambda db: list_scores(
+                db,
+                wf_invocation_id,
+                name=name,
+                source=source,
+                author=author,
+                evaluator_id=evaluator_id,
+                wf_version_id=wf_version_id,
+                latest=latest,
+                limit=limit,
+                offset=offset,
+            )
+        )
+
+
 class AsyncThreadsMethods(AsyncNamespace):
     """The methods under `store.threads`."""
 
@@ -1243,6 +1324,7 @@ class AsyncStoreMethods(AsyncNamespace):
     messages: AsyncMessagesMethods = object.__new__(AsyncMessagesMethods)
     nodes: AsyncNodesMethods = object.__new__(AsyncNodesMethods)
     privacy: AsyncPrivacyMethods = object.__new__(AsyncPrivacyMethods)
+    scores: AsyncScoresMethods = object.__new__(AsyncScoresMethods)
     threads: AsyncThreadsMethods = object.__new__(AsyncThreadsMethods)
 
     def __init__(self, database: AsyncDatabase) -> None:
@@ -1258,6 +1340,7 @@ class AsyncStoreMethods(AsyncNamespace):
         self.messages = AsyncMessagesMethods(database)
         self.nodes = AsyncNodesMethods(database)
         self.privacy = AsyncPrivacyMethods(database)
+        self.scores = AsyncScoresMethods(database)
         self.threads = AsyncThreadsMethods(database)
 
     async def backup(self, path: FilePath, *, replace: bool = False) -> Path:
@@ -1449,7 +1532,9 @@ class AsyncStoreMethods(AsyncNamespace):
         )
 
     async def find(self, id_or_prefix: str, *, table: str | None = None) -> lucky_local.Found:
-        """The row with this ID, or else the only one whose ID starts so; in any table, or in one."""
+        """Find the row with this ID, else the version with this name, else the only row whose ID
+        starts this way. It looks in every table, or in `table` alone.
+        """
         from lucky_local._recording.lookup import find
 
         return await self._database.read(lambda db: find(db, id_or_prefix, table=table))
@@ -1538,7 +1623,7 @@ class AsyncStoreMethods(AsyncNamespace):
         )
 
     async def load_workflow_version(self, wf_version_id: str) -> WorkflowVersion:
-        """Return the version with this ID, or raise `NotFound`."""
+        """Return the version with this ID or name, or raise `NotFound`."""
         return await self._database.read(
             lambda db: _workflows.load_workflow_version(db, wf_version_id)
         )
@@ -1676,8 +1761,36 @@ class AsyncStoreMethods(AsyncNamespace):
             in_transaction=SyncError,
         )
 
+    async def version(
+        self,
+        workflow_id: str,
+        config: Any,
+        *,
+        name: str | None = None,
+        parents: Sequence[WorkflowVersion | str] = (),
+    ) -> WorkflowVersion:
+        """Get or create the version of a workflow that has this config, and the workflow with it.
+
+        `config` is a dict of whatever defines the version, such as a prompt and a model. The ID depends
+        on the workflow and the config alone, so every teammate arrives at the same one.
+
+        `name` is a label that works wherever the ID does. Giving it to another config moves it, with a
+        warning. `parents` are up to two versions, IDs or names, and are kept when the version is new.
+        """
+        from lucky_local._recording.versions import version
+
+        return await self._database.write(
+            job_for(version(workflow_id, config, name=name, parents=parents))
+        )
+
+    async def version_names(self, wf_version_id: WorkflowVersion | str) -> list[str]:
+        """List the names that a version has now, the last given first."""
+        from lucky_local._recording.versions import names
+
+        return await self._database.read(lambda db: names(db, wf_version_id))
+
     async def workflow_version_exists(self, wf_version_id: str) -> bool:
-        """Return whether a version with this ID is stored."""
+        """Return whether a version with this ID or name is stored."""
         return await self._database.read(
             lambda db: _workflows.workflow_version_exists(db, wf_version_id)
         )

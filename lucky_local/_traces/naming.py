@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 
 from lucky_local._core.operation import perform
-from lucky_local._recording import workflows
+from lucky_local._recording import version_names, workflows
 from lucky_local._recording.workflows import VERSIONS
 from lucky_local._traces import sanitize
 from lucky_local._traces.model import Attributes
@@ -30,7 +30,9 @@ class Naming:
 
     def check(self, db: Connection) -> None:
         if self.workflow_id and self.wf_version_id:
-            stored = rows.get(db, VERSIONS, self.wf_version_id)
+            stored = rows.get(
+                db, VERSIONS, version_names.id_for(db, self.wf_version_id, self.workflow_id)
+            )
             if stored and stored.workflow_id != self.workflow_id:
                 raise Conflict(
                     f"Version {self.wf_version_id!r} belongs to workflow {stored.workflow_id!r}, "
@@ -40,8 +42,9 @@ class Naming:
 
     def version_for(self, db: Connection, resource: Attributes) -> str:
         """Creates what is missing, from nothing that differs between two laptops."""
-        if self.wf_version_id and rows.exists(db, VERSIONS, self.wf_version_id):
-            return self.wf_version_id
+        version_id = version_names.id_for(db, self.wf_version_id, self.workflow_id)
+        if version_id and rows.exists(db, VERSIONS, version_id):
+            return version_id
         service = sanitize.identifier(resource.get("service.name") or "", "unknown_service")
         workflow_id = self.workflow_id or service
         dsl = {"source": "opentelemetry"}

@@ -11,6 +11,7 @@ from lucky_schema.dsl_memory import without_memory
 from lucky_schema.engine import rows
 from lucky_schema.kinds import JSON, TIME, Stored
 from lucky_schema.tables.workflows import FINISHED
+from lucky_schema.version_origin import origin_columns
 from lucky_sync.encoding.row_comparison import RowComparer
 
 _Side = Literal["stored", "file"] | None
@@ -79,6 +80,8 @@ class RowMerger:
         if name == "dsl":
             dsls = (without_memory(JSON.decode(it["dsl"])) for it in (self._stored, self._file))
             return JSON.same(*map(jsonvalue.dumps, dsls))
+        if name in origin_columns(self._table.name, self._stored[self._table.key]):
+            return True
         return name == "memory" or (self._table.name, name) == ("Workflow", "description")
 
     def _newer_side(self, name: str) -> _Side:
@@ -89,6 +92,8 @@ class RowMerger:
             return self._later_updated()
         if name in table.declared.write_once:
             return self._filled_in(name)
+        if name in origin_columns(table.name, stored[table.key]) - {"commit_message"}:
+            return "stored"  # parents taken from two files could form a cycle
         if name in table.declared.writable or self._is_personal(name):
             return self._changed_last(name)
         if table.name in _VERSIONS:

@@ -51,6 +51,8 @@ def fill(store, folder):
     store.update_workflow_invocation("wfi_1", extras={"second": 2}, evaluator_id="exact")
     store.evolution.complete_generation("gen_1", best_workflow_version_id="v1")
     store.evals.create(wf_inv_id="wfi_1", accuracy=0.1 + 0.2)
+    store.scores.add("wfi_1", "exact", float("-inf"), evaluator_id="exact")
+    store.version("qa", {"prompt": "Add."}, name="plain")
     store.feedback.create(content="Good.")
     Supervisor(store, default=Allow(store)).poll()
 

@@ -56,6 +56,8 @@ def fill_every_table(store):
     )
     say(store, "m1", origin_invocation_id="n1")
     store.evals.create(wf_inv_id="wfi_1", wf_inv_eval_id="ev1", accuracy=0.5)
+    store.scores.add("wfi_1", "exact", 0.5, score_id="s1", evaluator_id="e1", comment="Close")
+    store.version("qa", {"prompt": "Add."}, name="plain")
     store.feedback.create(feedback_id="f1", content="Good")
     audit(store, "a1", "wfi_1")
     member = {"dataset_version_id": "dv1", "dataset_record_id": "rec1", "position": 0}

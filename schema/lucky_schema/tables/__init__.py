@@ -18,7 +18,9 @@ from lucky_schema.tables.evaluation import (
     WorkflowInvocationEval,
 )
 from lucky_schema.tables.evolution import EvolutionRun, Generation
+from lucky_schema.tables.scores import InvocationScore
 from lucky_schema.tables.threads import AgentThread
+from lucky_schema.tables.version_names import VersionName
 from lucky_schema.tables.workflows import (
     Message,
     NodeInvocation,
@@ -33,6 +35,7 @@ MODELS: tuple[type[Row], ...] = (
     EvolutionRun,
     Generation,
     WorkflowVersion,
+    VersionName,
     NodeVersion,
     DataSet,
     DatasetVersion,
@@ -43,6 +46,7 @@ MODELS: tuple[type[Row], ...] = (
     NodeInvocation,
     Message,
     WorkflowInvocationEval,
+    InvocationScore,
     Feedback,
     TaskAudit,
     AgentThread,
@@ -70,11 +74,13 @@ __all__ = [
     "EvolutionRun",
     "Feedback",
     "Generation",
+    "InvocationScore",
     "Message",
     "NodeInvocation",
     "NodeVersion",
     "Row",
     "TaskAudit",
+    "VersionName",
     "Workflow",
     "WorkflowInvocation",
     "WorkflowInvocationEval",

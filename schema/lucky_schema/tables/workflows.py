@@ -16,6 +16,7 @@ from lucky_schema.tables.base import (
     optional,
     reference,
 )
+from lucky_schema.tables.scores import NOT_FINITE
 
 FINISHED = ("completed", "failed", "rolled_back")
 STATUS = Choice("queued", "running", *FINISHED)
@@ -25,6 +26,9 @@ ROLE = Choice(
     *("delegation", "result", "feedback", "data", "error", "control", "any"),
     *("result-error", "aggregated", "sequential"),
 )
+
+LARGEST_SCORE = 1e300
+"""Scores must be smaller than this, which keeps their sums finite."""
 
 _SCORE_PATHS = ("$", "$.score", "$.data.score")
 _VERSION = "WorkflowVersion.wf_version_id"
@@ -79,6 +83,13 @@ class WorkflowVersion(Row, table=True):
     time_budget_seconds: int = column(INTEGER, default=3600)
     created_at: datetime = defaults_to_now()
     updated_at: datetime = defaults_to_now()
+
+    @property
+    def config(self) -> Any:
+        """What was given to `store.version()`: the DSL without its `__schema_version`."""
+        if not isinstance(self.dsl, dict):
+            return self.dsl
+        return {name: value for name, value in self.dsl.items() if name != "__schema_version"}
 
     @property
     def parent_ids(self) -> list[str]:
@@ -152,13 +163,18 @@ class WorkflowInvocation(Row, table=True):
     conversation_id: str | None = optional(ID)
 
     @property
+    def answer(self) -> Any:
+        """What it answered: its `workflow_output`, or else its `actual_output`."""
+        return self.actual_output if self.workflow_output is None else self.workflow_output
+
+    @property
     def score(self) -> float | None:
         """The number in `fitness`, or None where it has none. SCORE_SQL says the same in SQL."""
         for path in _SCORE_PATHS:
             value = self.fitness
             for step in path.split(".")[1:]:
                 value = value.get(step) if isinstance(value, dict) else None
-            if isinstance(value, int | float) and abs(value) < 1e300:
+            if isinstance(value, int | float) and abs(value) < LARGEST_SCORE:
                 return float(value)
         return None
 
@@ -166,12 +182,19 @@ class WorkflowInvocation(Row, table=True):
 SCORE_SQL = "CASE {} END".format(
     " ".join(
         f"WHEN json_type(fitness, '{path}') IN ('integer', 'real', 'true', 'false') "
-        f"AND abs(json_extract(fitness, '{path}') * 1.0) < 1e300 "
+        f"AND abs(json_extract(fitness, '{path}') * 1.0) < {LARGEST_SCORE} "
         f"THEN json_extract(fitness, '{path}') * 1.0"
         for path in _SCORE_PATHS
     )
 )
-"""An invocation's score, or NULL. The bound keeps sums finite."""
+"""An invocation's score, or NULL."""
+
+INVALID_SCORE_SQL = " OR ".join(
+    f"json_type(fitness, '{path}') IN ('integer', 'real') "
+    f"OR json_extract(fitness, '{path}') IN {NOT_FINITE}"
+    for path in _SCORE_PATHS
+)
+"""Where SCORE_SQL is NULL: whether that is because the score is NaN, infinite or too large."""
 
 
 class NodeInvocation(Row, table=True):

@@ -7,6 +7,7 @@ from lucky_schema import jsonvalue
 from lucky_schema.catalog import Column, Record, Table
 from lucky_schema.dsl_memory import without_memory
 from lucky_schema.kinds import JSON, TEXT, Stored
+from lucky_schema.version_origin import origin_columns
 from lucky_sync.encoding import wire
 from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.privacy.redact import NO_PATTERNS, Redactor
@@ -42,6 +43,7 @@ class RowComparer:
         if not table.is_definition:
             return differing
         free = {"memory", "description" if table.name == "Workflow" else ""}
+        free |= origin_columns(table.name, mine[table.key])
         if "dsl" in differing:
             dsls = (mine["dsl"], self.restored(table, mine, theirs)["dsl"])
             if JSON.same(*(jsonvalue.dumps(without_memory(JSON.decode(dsl))) for dsl in dsls)):

@@ -1,0 +1,129 @@
+"""Named scores: what code, a model or a person says of an invocation."""
+
+import secrets
+from datetime import timedelta
+from sqlite3 import Connection
+from typing import Any, Literal
+
+from lucky_local._core.operation import Write, store_method
+from lucky_local._recording import version_names
+from lucky_schema.catalog import Draft, table_of
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import Query
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import TIME, Timestamp, stamp
+from lucky_schema.tables import InvocationScore, WorkflowVersion
+from lucky_schema.users import current_user
+from lucky_sync.local import state
+
+SCORES = table_of(InvocationScore)
+
+MEASURES = ("usd_cost", "seconds")
+"""Metrics that every invocation has, so that no score may take their names."""
+
+IS_LATEST_SQL = """NOT EXISTS (SELECT 1 FROM "InvocationScore" AS later
+    WHERE later.wf_invocation_id = "InvocationScore".wf_invocation_id
+    AND later.name = "InvocationScore".name AND later.author = "InvocationScore".author
+    AND (later.created_at, later.score_id)
+        > ("InvocationScore".created_at, "InvocationScore".score_id))"""
+"""Whether a score row counts: it is its author's latest of that name on that invocation."""
+
+_LATEST_TIME = """SELECT max(created_at) FROM "InvocationScore"
+    WHERE wf_invocation_id = ? AND name = ? AND author = ?"""
+_OF_VERSION = """wf_invocation_id IN (
+    SELECT wf_invocation_id FROM "WorkflowInvocation" WHERE wf_version_id = ?)"""
+
+
+@store_method("scores.add")
+def add(
+    wf_invocation_id: str,
+    name: str,
+    value: float | bool | None,
+    *,
+    comment: str | None = None,
+    source: Literal["code", "model", "person"] = "code",
+    author: str | None = None,
+    evaluator_id: str | None = None,
+    usd_cost: float | None = None,
+    score_id: str | None = None,
+    created_at: Timestamp | None = None,
+) -> Write[InvocationScore]:
+    """Score an invocation, which may be a teammate's.
+
+    `value` is a number or a bool. None says that the score does not apply, and NaN or an infinity
+    that the case is lost. Scores are never changed: add another, and an author's latest of a name
+    counts. Those of several authors are averaged.
+
+    `author` defaults to the user of `as_user`, and otherwise to one that stands for this file.
+    `usd_cost` is what scoring cost, which is kept apart from the invocation's cost.
+    """
+    draft = new_draft(locals())
+    db = yield
+    return insert(db, draft)
+
+
+def new_draft(given: dict[str, Any]) -> Draft:
+    """Check a score's columns, outside the write lock. `insert` stores the result."""
+    draft = SCORES.new(given, "author")
+    if (name := draft.values["name"]) in MEASURES:
+        message = f"name {name!r} is a metric that every invocation already has. Choose another."
+        raise InvalidInput(message, "name")
+    if "author" not in draft.stored:
+        draft.put("author", current_user())
+    return draft
+
+
+def insert(db: Connection, draft: Draft) -> InvocationScore:
+    """Store a draft inside the caller's write, which must not be a `ONE_CHANGE`."""
+    stored = draft.stored
+    if "author" not in stored:
+        draft.put("author", _author_of_file(db))
+    if "created_at" not in draft.given:
+        # A new score must replace its author's last, even if that came from a clock that is ahead.
+        of_author = (stored["wf_invocation_id"], stored["name"], stored["author"])
+        latest = db.execute(_LATEST_TIME, of_author).fetchone()[0]
+        if latest and latest >= stored["created_at"]:
+            draft.values["created_at"] = moment = TIME.decode(latest) + timedelta(microseconds=1)
+            stored["created_at"] = stamp(moment)
+    return rows.create(db, SCORES, draft)
+
+
+def _author_of_file(db: Connection) -> str:
+    """Chosen once, so that logging in later does not make a second author of the same person."""
+    if (author := state.get(db, "author")) is None:
+        author = state.get(db, "link", {}).get("user") or f"local-{secrets.token_hex(6)}"
+        state.put(db, "author", author)
+    return str(author)
+
+
+@store_method("scores.list")
+def list_scores(
+    db: Connection,
+    wf_invocation_id: str | None = None,
+    *,
+    name: str | None = None,
+    source: Literal["code", "model", "person"] | None = None,
+    author: str | None = None,
+    evaluator_id: str | None = None,
+    wf_version_id: WorkflowVersion | str | None = None,
+    latest: bool = False,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[InvocationScore]:
+    """List scores, of one invocation or of all, newest first.
+
+    `latest=True` keeps only those that count: each author's latest of a name.
+    """
+    query = Query(
+        SCORES,
+        wf_invocation_id=wf_invocation_id,
+        name=name,
+        source=source,
+        author=author,
+        evaluator_id=evaluator_id,
+    )
+    if wf_version_id is not None:
+        query.where(_OF_VERSION, version_names.id_for(db, wf_version_id))
+    if latest:
+        query.where(IS_LATEST_SQL)
+    return query.rows(db, "created_at DESC, score_id DESC", limit, offset)
