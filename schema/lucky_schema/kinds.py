@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -14,6 +15,7 @@ from pydantic_core import SchemaSerializer, core_schema
 
 from lucky_schema import jsonvalue
 from lucky_schema.errors import InvalidInput
+from lucky_schema.json_forms import numpy_number
 
 Stored = str | int | float | bytes | None
 """A value as SQLite holds it."""
@@ -23,6 +25,8 @@ Timestamp = datetime | str
 
 _to_json = SchemaSerializer(core_schema.datetime_schema()).to_json
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_ANSWERS = ("actual_output", "expected_output")
+"""Text columns that also take any JSON value, as its JSON text: an answer of 6 becomes "6"."""
 
 
 def refuse(field: str, wanted: str, value: object) -> NoReturn:
@@ -70,6 +74,8 @@ class Kind:
     def _as_text(self, value: object, field: str) -> str:
         if isinstance(value, Enum):
             value = value.value
+        if field in _ANSWERS:
+            return jsonvalue.as_text(jsonvalue.plain(value, field))
         if not isinstance(value, str):
             refuse(field, "text", value)
         return str.__str__(value)
@@ -106,7 +112,7 @@ class Integer(Kind):
         self.least = least
 
     def encode(self, value: Any, field: str) -> tuple[Stored, Any]:
-        number = value if isinstance(value, int) else jsonvalue.numpy_number(value)
+        number = value if isinstance(value, int) else numpy_number(value)
         if not isinstance(number, int) or isinstance(number, bool):
             refuse(field, "a whole number", value)
         if not self.least <= number < 2**31:
@@ -119,7 +125,7 @@ class Float(Kind):
 
     def encode(self, value: Any, field: str) -> tuple[Stored, Any]:
         known = isinstance(value, float | int | Decimal)
-        number = value if known else jsonvalue.numpy_number(value)
+        number = value if known else numpy_number(value)
         if number is None or isinstance(number, bool):
             refuse(field, "a number", value)
         try:
@@ -169,6 +175,8 @@ class Json(Kind):
     postgres, holds_json = "jsonb", True
 
     def encode(self, value: Any, field: str) -> tuple[Stored, Any]:
+        if type(value) is jsonvalue.Checked:
+            return value
         copy = jsonvalue.plain(value, field)
         if copy is None:
             refuse(field, "a JSON value other than null", value)
@@ -188,7 +196,7 @@ class TextList(Json):
         if not isinstance(value, list | tuple):
             refuse(field, "a list of text", value)
         for position, item in enumerate(value):
-            if not isinstance(item, str):
+            if not isinstance(item, str | os.PathLike):
                 refuse(field, f"a list of text, also at [{position}]", item)
         return super().encode(value, field)
 

@@ -93,7 +93,9 @@ def test_unknown_and_ambiguous_names_are_refused(file_store):
         file_store.datasets.records("twice")
 
 
-@pytest.mark.parametrize("bad", [{"question": 1}, {"ground_truth": 1}, {"workflow_input": {1}}, 7])
+@pytest.mark.parametrize(
+    "bad", [{"question": 1}, {"ground_truth": 1}, {"workflow_input": object()}, 7]
+)
 def test_a_bad_case_is_named_and_nothing_is_added(file_store, bad):
     with pytest.raises(InvalidInput, match=r"cases\[2\]"):
         file_store.datasets.add("d", [*cases(1, 2), bad])

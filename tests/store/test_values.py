@@ -3,12 +3,15 @@
 import dataclasses
 import enum
 import math
+import os
 import uuid
-from collections import OrderedDict
+from collections import Counter, OrderedDict, deque
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import PurePosixPath
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pydantic
@@ -19,7 +22,7 @@ from hypothesis import strategies as st
 import lucky_local
 from lucky_local import InvalidInput, LuckyWarning
 from tests.samples import add_version
-from tests.support import day, refused, said, say, shell, start_node
+from tests.support import day, python, refused, said, say, shell, start_node
 
 AN_ID = uuid.UUID(int=7)
 JSON = st.recursive(
@@ -47,6 +50,11 @@ class Point:
 
 class Colour(enum.StrEnum):
     RED = "red"
+
+
+class Prediction:
+    def toDict(self):
+        return {"answer": "6"}
 
 
 def last(store):
@@ -82,6 +90,18 @@ def test_any_json_and_text_come_back_as_they_went_in(on_file, value, text):
         ([Decimal("0.1"), Decimal(3)], [0.1, 3]),
         (Decimal("0.12345678901234567890123"), "0.12345678901234567890123"),
         ([np.int64(3), np.float32(0.5), np.float64(0.1), np.bool_(True)], [3, 0.5, 0.1, True]),
+        (Counter({42: 3}), {"42": 3}),
+        ({None: 1, True: 2, 0.5: 3, (1, "a"): 4}, {"null": 1, "true": 2, "0.5": 3, '[1,"a"]': 4}),
+        ({"b", 10, "a", 9, (1,)}, [9, 10, "a", "b", [1]]),
+        (PurePosixPath("a/b"), "a/b"),
+        ([b"caf\xc3\xa9", b"\xff"], ["café", "data:application/octet-stream;base64,/w=="]),
+        (ValueError("no"), {"type": "ValueError", "message": "no"}),
+        (timedelta(seconds=3), "PT3S"),
+        (np.eye(2, dtype=int), [[1, 0], [0, 1]]),
+        (np.array(["2020-01-02"], "datetime64[ns]"), ["2020-01-02T00:00:00"]),
+        ([deque([1]), range(2), {"a": 1}.keys()], [[1], [0, 1], ["a"]]),
+        (SimpleNamespace(a=1), {"a": 1}),
+        (Prediction(), {"answer": "6"}),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -89,16 +109,50 @@ def test_richer_objects_become_json(on_file, value, stored):
     assert repr(say(on_file, value).payload) == repr(last(on_file)) == repr(stored)
 
 
-@pytest.mark.parametrize("value", [object(), {1}, b"x", Point, np.zeros(2), 1j, iter([])], ids=type)
+@pytest.mark.parametrize("value", [object(), Point, iter([]), mock.Mock()], ids=type)
 def test_any_other_object_is_refused_with_its_path(on_file, value):
     with refused(on_file, "payload", r"payload\['a'\]\[1\] is of type"):
         say(on_file, {"a": [0, value]})
 
 
-@pytest.mark.parametrize("value", [{1: "a"}, {None: "a"}, Model(anything={1: "a", "1": "b"})])
-def test_a_key_that_is_not_text_is_refused_and_not_renamed(on_file, value):
+@pytest.mark.parametrize(
+    "value", [{1: "a", "1": "b"}, {"null": "a", None: "b"}, Model(anything={1: "a", "1": "b"})]
+)
+def test_a_key_whose_text_would_hide_another_is_refused_and_not_renamed(on_file, value):
     with refused(on_file, "payload", "JSON keys are text"):
         say(on_file, value)
+
+
+def test_a_set_is_stored_alike_in_every_process():
+    program = """
+        import pydantic
+        class Tagged(pydantic.BaseModel):
+            tags: set[str]
+        tags = {"red", "green", "blue", "black", "white"}
+        with lucky_local.open(":memory:") as store:
+            store.ensure_workflow_exists("qa")
+            dsl = {"tags": tags, "model": Tagged(tags=tags)}
+            print(store.create_workflow_version(workflow_id="qa", dsl=dsl, commit_message="")
+                .wf_version_id)
+    """
+    assert len({python(program, env=os.environ | {"PYTHONHASHSEED": s}) for s in "12"}) == 1
+
+
+def test_a_models_set_of_numbers_keeps_the_order_that_pydantic_gives(on_file):
+    assert say(on_file, Model(anything={8, 1})).payload["anything"] == [8, 1]
+
+
+@pytest.mark.parametrize("value", [range(10**12), np.broadcast_to(0, (10**6, 10**6))], ids=type)
+def test_a_huge_range_or_array_is_refused_without_being_built(on_file, value):
+    with refused(on_file, "payload", "1,000,000 values"):
+        say(on_file, value)
+
+
+def test_an_answer_that_is_not_text_is_stored_as_json_text(running):
+    row = running.update_workflow_invocation("wfi_1", actual_output=6, expected_output={"a": {1}})
+    assert (row.actual_output, row.expected_output) == ("6", '{"a":[1]}')
+    with refused(running, "actual_output"):
+        running.update_workflow_invocation("wfi_1", actual_output=object())
 
 
 def test_a_model_that_holds_a_stranger_or_itself_is_refused(on_file):
