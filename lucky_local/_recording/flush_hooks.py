@@ -1,4 +1,4 @@
-"""Lets an integration write what it holds for an invocation, before that sums its cost and ends."""
+"""Lets an integration write what it holds before an invocation ends or a store closes."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,6 +11,14 @@ T = TypeVar("T")
 
 last_writers: list[Callable[[Database, str], None]] = []
 """Each gets the database, with its transaction open, and the invocation's ID. None may raise."""
+
+before_close: list[Callable[[Database], None]] = []
+"""Each gets the database of a store that is about to push and close. None may raise."""
+
+
+def flush_before_close(database: Database) -> None:
+    for flush in tuple(before_close):
+        flush(database)
 
 
 def after_last_writes(

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from lucky_local._recording import blocks
+from lucky_local._recording import blocks, flush_hooks
 from lucky_local._recording.block_columns import InvocationColumns
 from lucky_local._store.async_methods import AsyncStoreMethods
 from lucky_local._store.blocking import Store, open
@@ -66,6 +66,8 @@ class AsyncStore(AsyncStoreMethods):
     async def close(self) -> None:
         """Close the file. A store opened with `sync=True` first pushes what is pending."""
         try:
+            if flush_hooks.before_close:
+                await asyncio.to_thread(flush_hooks.flush_before_close, self._database.blocking)
             if self._background:
                 await asyncio.to_thread(self._background.stop)
         finally:

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
-from lucky_local._recording import blocks
+from lucky_local._recording import blocks, flush_hooks
 from lucky_local._recording.block_columns import InvocationColumns
 from lucky_local._store.location import PathArgument, locate, open_database
 from lucky_local._store.methods import StoreMethods
@@ -65,6 +65,7 @@ class Store(StoreMethods):
     def close(self) -> None:
         """Close the file. A store opened with `sync=True` first pushes what is pending."""
         try:
+            flush_hooks.flush_before_close(self._database)
             if self._background:
                 self._background.stop()
         finally:
