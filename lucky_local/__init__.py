@@ -23,6 +23,7 @@ from lucky_schema.ids import new_id
 from lucky_schema.tables import (
     AgentThread,
     DataSet,
+    DatasetCaseDetail,
     DatasetRecord,
     DatasetVersion,
     DatasetVersionRecord,
@@ -47,8 +48,12 @@ if _typing.TYPE_CHECKING:
     from lucky_local._audits.importing import AuditImport
     from lucky_local._audits.lag import DecisionLag, Lag
     from lucky_local._checkpoints.threads import CheckpointSummary, ThreadSummary
-    from lucky_local._datasets.cases import DatasetSummary, DatasetVersionSummary
-    from lucky_local._datasets.overview import DatasetDetails
+    from lucky_local._datasets.cases import Case
+    from lucky_local._datasets.summaries import (
+        DatasetDetails,
+        DatasetSummary,
+        DatasetVersionSummary,
+    )
     from lucky_local._datasets.versions import DatasetImport
     from lucky_local._evaluation.comparison import ComparedVersion, Comparison, FlippedCase
     from lucky_local._evolution.rankings import GenerationStats, VersionScore
@@ -84,8 +89,12 @@ _LAZY = {
     "lucky_local._audits.importing": ("AuditImport",),
     "lucky_local._audits.lag": ("DecisionLag", "Lag"),
     "lucky_local._checkpoints.threads": ("CheckpointSummary", "ThreadSummary"),
-    "lucky_local._datasets.cases": ("DatasetSummary", "DatasetVersionSummary"),
-    "lucky_local._datasets.overview": ("DatasetDetails",),
+    "lucky_local._datasets.cases": ("Case",),
+    "lucky_local._datasets.summaries": (
+        "DatasetDetails",
+        "DatasetSummary",
+        "DatasetVersionSummary",
+    ),
     "lucky_local._datasets.versions": ("DatasetImport",),
     "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
     "lucky_local._evolution.rankings": ("GenerationStats", "VersionScore"),
@@ -123,6 +132,7 @@ __all__ = [
     "AsyncNode",
     "AsyncStore",
     "AuditImport",
+    "Case",
     "CheckpointSummary",
     "CleanupReport",
     "ComparedVersion",
@@ -130,6 +140,7 @@ __all__ = [
     "Conflict",
     "CostLine",
     "DataSet",
+    "DatasetCaseDetail",
     "DatasetDetails",
     "DatasetImport",
     "DatasetRecord",

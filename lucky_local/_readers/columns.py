@@ -1,32 +1,71 @@
-"""Finding the columns that someone asked for among those that a file has."""
+"""Matches the column names that a user asked for against those that a file has."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import Any, NamedTuple
 
-_MOST_NAMED = 12
+_MAX_LISTED = 12
+
+NamedRows = Iterator[tuple[str, dict[str, Any]]]
+"""Each row's location, such as "line 3", and its values by column name."""
+
+
+class Match(NamedTuple):
+    path: tuple[str | int, ...]
+    """The keys and list indexes that lead to the value."""
+    value: Any
 
 
 @lru_cache(maxsize=1024)
-def folded(name: str) -> str:
+def normalized(name: str) -> str:
     """A name without what people do not see as a difference: case, spacing, a byte-order mark."""
     visible = unicodedata.normalize("NFKC", name.replace("\ufeff", ""))
     return " ".join(visible.replace("_", " ").casefold().split())
 
 
-def places(wanted: str, names: Sequence[str]) -> list[int]:
-    """Where `wanted` is among `names`: spelled exactly so, or failing that, nearly."""
-    exact = [place for place, name in enumerate(names) if name == wanted]
-    return exact or [place for place, name in enumerate(names) if folded(name) == folded(wanted)]
+def indexes(wanted: str, names: Sequence[str]) -> list[int]:
+    """Where `wanted` is among `names`: the exact matches, or else the normalized ones."""
+    exact = [index for index, name in enumerate(names) if name == wanted]
+    return exact or [i for i, name in enumerate(names) if normalized(name) == normalized(wanted)]
 
 
-def why_not(wanted: str, names: Sequence[str]) -> str:
-    """For a name that does not have exactly one place."""
-    if found := places(wanted, names):
-        return f"{wanted!r} could mean {listed(names[place] for place in found)}. Rename one."
+def lookup(wanted: str, value: Any) -> Match | None:
+    """Find a column, or a nested value such as `question.stem` or `answers.0`.
+
+    A key that has a dot in it wins over a path. A path through null or an empty list gives None.
+    """
+    if (key := _key(wanted, value)) is not None:
+        return Match((key,), value[key])
+    for dot in (index for index, character in enumerate(wanted) if character == "."):
+        if (key := _key(wanted[:dot], value)) is None:
+            continue
+        if value[key] is None or value[key] == []:
+            return Match((key,), None)
+        if inner := lookup(wanted[dot + 1 :], value[key]):
+            return Match((key, *inner.path), inner.value)
+    return None
+
+
+def _key(wanted: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return int(wanted) if wanted.isdecimal() and int(wanted) < len(value) else None
+    if not isinstance(value, dict):
+        return None
+    if wanted in value:
+        return wanted
+    names = [name for name in value if isinstance(name, str)]
+    found = indexes(wanted, names)
+    return names[found[0]] if len(found) == 1 else None
+
+
+def explain_mismatch(wanted: str, names: Sequence[str]) -> str:
+    """The error message for a name that matches no column, or several."""
+    if found := indexes(wanted, names):
+        return f"{wanted!r} could mean {listed(names[index] for index in found)}. Rename one."
     return f"there is no column {wanted!r}. Found: {listed(names) or 'none'}."
 
 
 def listed(names: Iterable[str]) -> str:
     shown = [repr(name[:40]) for name in names]
-    return ", ".join(shown[:_MOST_NAMED]) + (", …" if shown[_MOST_NAMED:] else "")
+    return ", ".join(shown[:_MAX_LISTED]) + (", …" if shown[_MAX_LISTED:] else "")

@@ -1,61 +1,107 @@
-"""CSV and TSV. The header is the first row that has the wanted columns, under any delimiter."""
+"""Reads the rows of CSV and TSV files, and works out their delimiter and header."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from lucky_local._readers import columns
-from lucky_local._readers.text import MAX_ENTRY, Text
+from lucky_local._readers import columns, grid
+from lucky_local._readers.columns import NamedRows
+from lucky_local._readers.text import MAX_ENTRY, Text, format_suffix
 
-HEADER_WITHIN = 50
-"""Lines of titles and notes that may come first."""
-_LONGEST_HEADER = 100_000
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+_MAX_HEADER_LENGTH = 100_000
 
 
-class _Header(NamedTuple):
-    found: int
-    """How many of the wanted columns it has."""
+class _Layout(NamedTuple):
     start: int
+    """The index of the table's first line."""
     delimiter: str
-    names: list[str]
     is_spaced: bool
+    """Whether a space follows each delimiter, and is no part of the cell."""
+    first_row: list[str]
 
 
-def _candidates(head: list[str], wanted: Sequence[str], delimiters: str) -> Iterator[_Header]:
+def read(text: Text, wanted: Sequence[str], header: bool, delimiter: str | None) -> NamedRows:
+    """The header is the first row that has the `wanted` columns, under any delimiter."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ENTRY))
+    # The suffix's delimiter comes first, since it is the one that a one-column file gets.
+    usual = DELIMITERS.get(format_suffix(text.path), "\t")
+    delimiters = delimiter or "".join(dict.fromkeys(f"{usual},;\t|"))
+    first, lines = text.line, text.lines()
+    head = ["\n"] * (first - 1) + list(islice(lines, grid.HEADER_WITHIN))
+    if header:
+        layout = _find_header(text, head, wanted, delimiters)
+        return _named(text, _rows(text, chain(head, lines), layout), layout, wanted)
+    layout, width = _find_delimiter(text, head, wanted, delimiters)
+    return _numbered(text, _rows(text, chain(head, lines), layout), layout, width)
+
+
+def _parsed(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    cut = (line[:_MAX_HEADER_LENGTH] for line in lines)
+    return csv.reader(cut, delimiter=delimiter, skipinitialspace=True)
+
+
+def _layouts(head: list[str], delimiters: str) -> Iterator[_Layout]:
     for start, line in enumerate(head):
-        for delimiter in delimiters if line.strip() and len(line) < _LONGEST_HEADER else "":
-            lines = (each[:_LONGEST_HEADER] for each in head[start:])
-            names = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-            found = sum(bool(columns.places(name, names)) for name in wanted)
-            is_spaced = line.count(f"{delimiter} ") == len(names) - 1 > 0
-            yield _Header(found, start, delimiter, names, is_spaced)
+        for delimiter in delimiters if line.strip() and len(line) < _MAX_HEADER_LENGTH else "":
+            cells = next(_parsed(head[start:], delimiter))
+            is_spaced = line.count(f"{delimiter} ") == len(cells) - 1 > 0
+            yield _Layout(start, delimiter, is_spaced, cells)
 
 
-def _find_header(text: Text, head: list[str], wanted: Sequence[str], delimiters: str) -> _Header:
-    # A title can equal the one wanted name, but it fills fewer cells than the header does.
-    header = max(
-        _candidates(head, wanted, delimiters),
-        key=lambda it: (it.found, sum(map(bool, it.names)) > 1, -it.start, len(it.names)),
+def _find_header(text: Text, head: list[str], wanted: Sequence[str], delimiters: str) -> _Layout:
+    layout = max(
+        _layouts(head, delimiters),
+        key=lambda it: (grid.header_rank(it.first_row, wanted), -it.start, len(it.first_row)),
         default=None,
     )
-    if header is None:
+    if layout is None:
         raise text.fault(1, "the file is empty, or does not start with a header row.")
-    for name in wanted:
-        if len(columns.places(name, header.names)) != 1:
-            raise text.fault(header.start + 1, columns.why_not(name, header.names))
-    return header
+    if problem := grid.header_problem(layout.first_row, wanted):
+        raise text.fault(layout.start + 1, problem)
+    return layout
 
 
-def _rows(text: Text, lines: Iterable[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+def _find_delimiter(
+    text: Text, head: list[str], wanted: Sequence[str], delimiters: str
+) -> tuple[_Layout, int]:
+    """With no header to match, it is the delimiter that gives the most rows the same width."""
+    needed = max(map(int, wanted))
+    fits = {}
+    for delimiter in delimiters:
+        widths = Counter(len(row) for row in _parsed(head, delimiter) if not grid.is_blank(row))
+        width = max(widths, key=lambda each: (widths[each], each), default=1)
+        share = widths[width] / max(1, widths.total())
+        # A comma in some lines does not make a list of questions a table.
+        if width >= max(2, needed) and (needed > 1 or share == 1 or delimiter == delimiters[0]):
+            fits[delimiter] = share, width
+    best = [each for each in fits if fits[each][0] == max(fits.values())[0]]
+    if len(best) > 1 and "\t" not in best:
+        cause = f"the delimiter could be any of {columns.listed(best)}. Name it with --delimiter."
+        raise text.fault(1, cause)
+    if not best and needed > 1:
+        raise text.fault(1, f"there is no column {needed}. Columns count from 1.")
+    delimiter = "\t" if "\t" in best else best[0] if best else delimiters[0]
+    is_spaced = all(it.is_spaced for it in _layouts(head, delimiter) if len(it.first_row) > 1)
+    return _Layout(0, delimiter, is_spaced and bool(best), []), fits.get(delimiter, (0, 1))[1]
+
+
+def _rows(text: Text, lines: Iterable[str], layout: _Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the line that it starts on."""
     reader = csv.reader(
-        lines, delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True
+        islice(lines, layout.start, None),
+        delimiter=layout.delimiter,
+        skipinitialspace=layout.is_spaced,
+        strict=True,
     )
-    line = header.start + 1
+    line = layout.start + 1
     try:
         for cells in reader:
-            yield line, cells
-            line = header.start + reader.line_num + 1
+            if not grid.is_blank(cells):
+                yield line, cells
+            line = layout.start + reader.line_num + 1
     except csv.Error as error:
         cause = (
             'text follows a closing quote. Quote the whole cell, and write a quote in it as "".'
@@ -65,25 +111,39 @@ def _rows(text: Text, lines: Iterable[str], header: _Header) -> Iterator[tuple[i
         raise text.fault(line, cause) from None
 
 
-def read(text: Text, wanted: Sequence[str], usual: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line and its wanted cells. `usual` is the delimiter of a one-column file."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ENTRY))
-    first, lines = text.line, text.lines()
-    head = ["\n"] * (first - 1) + list(islice(lines, HEADER_WITHIN))
-    header = _find_header(text, head, wanted, f"{usual},;\t|")
-    places = [columns.places(name, header.names)[0] for name in wanted]
-    rows = _rows(text, chain(head[header.start :], lines), header)
-    names = next(rows)[1]
-    width = max(place for place, name in enumerate(names, 1) if name.strip())
+def _named(
+    text: Text, rows: Iterator[tuple[int, list[str]]], layout: _Layout, wanted: Sequence[str]
+) -> NamedRows:
+    needed = {name: columns.indexes(name, layout.first_row)[0] for name in wanted}
+    header = next(rows)[1]
+    names = grid.column_names(header)
+    width = max(names) + 1
     for line, cells in rows:
-        if cells == names or not any(map(str.strip, cells)):
+        if cells == header:
             continue
         # Cells past the last name are a column without one only if the header has room for it.
-        if any(map(str.strip, cells[len(names) :])):
-            advice = f"Put quotes round a cell that holds {header.delimiter!r}."
-            raise text.fault(line, f"it has {len(cells)} cells, and the header {width}. {advice}")
-        if len(cells) <= max(places):
-            lacked = next(n for n, place in zip(wanted, places, strict=True) if place >= len(cells))
-            cause = f"it ends after {len(cells)} of {width} cells, before {lacked!r}."
-            raise text.fault(line, f"{cause} Complete the row, or remove it.")
-        yield line, [cells[place] for place in places]
+        if not grid.is_blank(cells[len(header) :]):
+            cause = f"it has {len(cells)} cells, and the header {width}."
+            raise text.fault(line, f"{cause} {_quoting_advice(layout)}")
+        for name, index in needed.items():
+            if index >= len(cells):
+                cause = f"it ends after {len(cells)} of {width} cells, before {name!r}."
+                raise text.fault(line, f"{cause} Complete the row, or remove it.")
+        yield f"line {line}", grid.named(cells, names)
+
+
+def _numbered(
+    text: Text, rows: Iterator[tuple[int, list[str]]], layout: _Layout, width: int
+) -> NamedRows:
+    for line, cells in rows:
+        if len(cells) < width:
+            cause = f"it ends after {len(cells)} of {width} cells. Complete the row, or remove it."
+            raise text.fault(line, cause)
+        if not grid.is_blank(cells[width:]):
+            cause = f"it has {len(cells)} cells, and most rows {width}."
+            raise text.fault(line, f"{cause} {_quoting_advice(layout)}")
+        yield f"line {line}", grid.numbered(cells[:width])
+
+
+def _quoting_advice(layout: _Layout) -> str:
+    return f"Put quotes round a cell that holds {layout.delimiter!r}."

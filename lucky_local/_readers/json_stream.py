@@ -91,11 +91,11 @@ class _Scanner:
         return f"this is not valid JSON: {error.msg.removesuffix(' at')} at {where}."
 
 
-def entries(text: Text) -> Iterator[tuple[int, Any]]:
-    """The values of JSON Lines, or the items of a JSON array."""
+def entries(text: Text, *, rows_are_arrays: bool = False) -> Iterator[tuple[int, Any]]:
+    """The values of JSON Lines, or the items of a JSON array unless `rows_are_arrays`."""
     scanner = _Scanner(text)
     while scanner.peek():
-        if not scanner.take("["):
+        if rows_are_arrays or not scanner.take("["):
             yield scanner.value()
             continue
         while not scanner.take("]"):

@@ -14,7 +14,7 @@ from lucky_schema.kinds import ID, Choice
 _SEARCHED = {
     name: table
     for name, table in TABLES.items()
-    if not table.is_system and name != "DatasetVersionRecord"
+    if not table.is_system and name not in ("DatasetVersionRecord", "DatasetCaseDetail")
 }
 _TABLE = Choice(*_SEARCHED)
 _VERSIONS = TABLES["WorkflowVersion"]

@@ -6,7 +6,7 @@ To change a method, change the operation that it calls, and run that script.
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
 from types import MappingProxyType
@@ -48,6 +48,7 @@ from lucky_schema.tables import (
 
 if TYPE_CHECKING:
     from lucky_local._audits.values import Decision
+    from lucky_local._datasets.column_mapping import Columns
 
 
 class AuditsMethods(Namespace):
@@ -206,15 +207,105 @@ class DatasetsMethods(Namespace):
     """The methods under `store.datasets`."""
 
     def add(
-        self, name: str, cases: Iterable[Mapping[str, Any]], *, progress: Progress | None = None
+        self,
+        name: str,
+        cases: Any,
+        *,
+        input: Columns | None = None,
+        expected: Columns | None = None,
+        split: str | None = None,
+        split_column: str | int | None = None,
+        metadata: Columns | None = None,
+        progress: Progress | None = None,
     ) -> lucky_local.DatasetImport:
-        """Make `cases` the latest version of a dataset. Adding the same again changes nothing.
+        """Make `cases` the latest version of a dataset, in place of the cases that it had.
 
-        A case has `workflow_input`, and may have `ground_truth`, `rubric` and `output_schema_json`.
+            store.datasets.add("sums", [{"input": "2+2", "expected": "4", "level": "easy"}])
+            store.datasets.add("gsm8k", frame, input="question", expected="answer", split="test")
+
+        `cases` is an iterable of dicts, a DataFrame, a Hugging Face dataset, or a dict of those by
+        split, such as a `DatasetDict`. `input`, `expected` and `split_column` name its columns, if they
+        are not called `input`, `expected` and `split`. The others are kept as metadata, or only those
+        that `metadata` names.
+
+        With `split`, only that split is replaced. Adding the same cases again changes nothing. A
+        version that drops most of the cases gives a warning; `append()` keeps them.
         """
-        from lucky_local._datasets.versions import add
+        from lucky_local._datasets.adding import add
 
-        return add(Steps(self._database), name, cases, progress=progress)
+        return add(
+            Steps(self._database),
+            name,
+            cases,
+            input=input,
+            expected=expected,
+            split=split,
+            split_column=split_column,
+            metadata=metadata,
+            progress=progress,
+        )
+
+    def append(
+        self,
+        name: str,
+        cases: Any,
+        *,
+        input: Columns | None = None,
+        expected: Columns | None = None,
+        split: str | None = None,
+        split_column: str | int | None = None,
+        metadata: Columns | None = None,
+        replace: str | None = None,
+        progress: Progress | None = None,
+    ) -> lucky_local.DatasetImport:
+        """Make a new version of a dataset, with `cases` after those that it has.
+
+        The arguments are those of `add()`. A missing dataset is created, and a case that is there
+        already is left as it is. Each call stores a version, so append many cases at once.
+
+        `replace` is the ID of a case to correct. The one new case takes its position, and its splits,
+        metadata, rubric and output schema unless it brings its own.
+        """
+        from lucky_local._datasets.adding import append
+
+        return append(
+            Steps(self._database),
+            name,
+            cases,
+            input=input,
+            expected=expected,
+            split=split,
+            split_column=split_column,
+            metadata=metadata,
+            replace=replace,
+            progress=progress,
+        )
+
+    def cases(
+        self,
+        name: str,
+        *,
+        split: str | None = None,
+        dataset_version_id: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> builtins.list[lucky_local.Case]:
+        """List a dataset's cases in order, each with its `input`, `expected`, `split` and `metadata`.
+
+        They are those of the latest version, unless `dataset_version_id` names another.
+        """
+        from lucky_local._datasets.cases import cases
+
+        return self._database.read(
+            lambda db: cases(
+                db,
+                name,
+                split=split,
+                dataset_version_id=dataset_version_id,
+                limit=limit,
+                offset=offset,
+            )
+        )
 
     def create(
         self,
@@ -306,21 +397,23 @@ class DatasetsMethods(Namespace):
         self,
         name: str,
         *,
+        split: str | None = None,
         dataset_version_id: str | None = None,
         pending_for: str | None = None,
         limit: int | None = 10,
         offset: int = 0,
     ) -> lucky_local.DatasetDetails:
-        """A dataset's versions, and the size and first cases of one of them, by default the latest.
+        """Return a dataset's versions, and the size and first cases of one, by default the latest.
 
         With `pending_for`, only the cases that this workflow version has not completed count.
         """
-        from lucky_local._datasets.overview import describe
+        from lucky_local._datasets.summaries import describe
 
         return self._database.read(
             lambda db: describe(
                 db,
                 name,
+                split=split,
                 dataset_version_id=dataset_version_id,
                 pending_for=pending_for,
                 limit=limit,
@@ -333,15 +426,31 @@ class DatasetsMethods(Namespace):
         path: FilePath,
         *,
         name: str,
-        input: str | Sequence[str],
-        expected: str | Sequence[str] = (),
+        input: Columns,
+        expected: Columns = (),
+        split: str | None = None,
+        split_column: str | int | None = None,
+        metadata: Columns | None = None,
+        append: bool = False,
+        header: bool = True,
+        sheet: str | None = None,
+        delimiter: str | None = None,
         encoding: str | None = None,
         progress: Progress | None = None,
     ) -> lucky_local.DatasetImport:
         """Make a file's cases the latest version of a dataset. A bad file imports nothing.
 
-        One `input` column gives its value as `workflow_input`, and several give an object. `expected`
-        gives `ground_truth` in the same way.
+            store.datasets.import_file(
+                "test.jsonl", name="gsm8k", input="question", expected="answer", split="test"
+            )
+
+        It reads JSON Lines, JSON, CSV, TSV, Excel and Parquet, gzipped or not. One `input` column gives
+        its value, and several give a dict; `expected` works alike. A column is a name, a path such as
+        `question.stem`, or with `header=False` a number from 1. The other columns are kept as metadata,
+        or only those that `metadata` names.
+
+        `split` puts the whole file in one split, and keeps the dataset's other splits. `split_column`
+        takes each case's split from a column. `append=True` keeps all the cases that were there.
         """
         from lucky_local._datasets.file_import import import_file
 
@@ -351,6 +460,13 @@ class DatasetsMethods(Namespace):
             name=name,
             input=input,
             expected=expected,
+            split=split,
+            split_column=split_column,
+            metadata=metadata,
+            append=append,
+            header=header,
+            sheet=sheet,
+            delimiter=delimiter,
             encoding=encoding,
             progress=progress,
         )
@@ -392,11 +508,12 @@ class DatasetsMethods(Namespace):
         name: str,
         wf_version_id: str,
         *,
+        split: str | None = None,
         dataset_version_id: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> builtins.list[DatasetRecord]:
-        """The `records` that have no completed invocation of that version, by anyone."""
+        """List the `records()` that have no completed invocation of that workflow version."""
         from lucky_local._datasets.cases import pending_cases
 
         return self._database.read(
@@ -404,6 +521,7 @@ class DatasetsMethods(Namespace):
                 db,
                 name,
                 wf_version_id,
+                split=split,
                 dataset_version_id=dataset_version_id,
                 limit=limit,
                 offset=offset,
@@ -414,24 +532,30 @@ class DatasetsMethods(Namespace):
         self,
         name: str,
         *,
+        split: str | None = None,
         dataset_version_id: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> builtins.list[DatasetRecord]:
-        """The cases of a version, by default the latest, in the order of their file."""
+        """List the same cases as `cases()` does, as rows of the `DatasetRecord` table."""
         from lucky_local._datasets.cases import records
 
         return self._database.read(
             lambda db: records(
-                db, name, dataset_version_id=dataset_version_id, limit=limit, offset=offset
+                db,
+                name,
+                split=split,
+                dataset_version_id=dataset_version_id,
+                limit=limit,
+                offset=offset,
             )
         )
 
     def summaries(
         self, *, limit: int | None = None, offset: int = 0
     ) -> builtins.list[lucky_local.DatasetSummary]:
-        """Each dataset, with its number of versions and the size of the latest."""
-        from lucky_local._datasets.overview import summaries
+        """List each dataset, with its number of versions and the size and splits of the latest."""
+        from lucky_local._datasets.summaries import summaries
 
         return self._database.read(lambda db: summaries(db, limit=limit, offset=offset))
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lucky_local import DatasetVersionSummary
+from lucky_local import DatasetDetails, DatasetImport, DatasetVersionSummary, InvalidInput
 from lucky_local.cli import listing, output
 from lucky_local.cli.cells import preview
 from lucky_local.cli.listing import MAX_LIMIT, Offset, resolve_id
@@ -25,15 +25,50 @@ def datasets(context: typer.Context, db: Db = None, as_json: Json = False) -> No
 
 @group.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON Lines, JSON, CSV or TSV.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="JSON Lines, JSON, CSV, TSV, .xlsx or Parquet; or .gz."
+        ),
+    ],
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="The dataset.")],
     inputs: Annotated[
         list[str],
-        typer.Option("--input", metavar="COLUMN", help="The input. Repeat it to get an object."),
+        typer.Option(
+            "--input",
+            metavar="COLUMN",
+            help="The input, such as question or question.stem. Repeat it to get an object.",
+        ),
     ],
     expected: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="The ground truth. Repeat it to get an object."),
+    ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Import the file as this split, and keep the others."),
+    ] = None,
+    split_column: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column with each case's split.")
+    ] = None,
+    metadata: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Keep only these as metadata. Default: all the rest."),
+    ] = None,
+    no_metadata: Annotated[
+        bool, typer.Option("--no-metadata", help="Keep no other columns.")
+    ] = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="Keep the cases that the dataset has.")
+    ] = False,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="There is no header row. Columns count from 1.")
+    ] = False,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sheet, if several have the columns.")
+    ] = None,
+    delimiter: Annotated[
+        str | None, typer.Option(metavar="CHARACTER", help="For a table where it is not clear.")
     ] = None,
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="For a file not in Unicode, such as cp1252.")
@@ -42,23 +77,43 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Make a file's cases the latest version of a dataset."""
+    if metadata and no_metadata:
+        raise InvalidInput("Give --metadata or --no-metadata, not both.", "metadata")
     with open_for_import(db, file) as store, output.progress_bar() as advance:
         report = store.datasets.import_file(
             file,
             name=name,
             input=inputs,
             expected=expected or (),
+            split=split,
+            split_column=split_column,
+            metadata=() if no_metadata else metadata or None,
+            append=append,
+            header=not no_header,
+            sheet=sheet,
+            delimiter=delimiter,
             encoding=encoding,
             progress=advance,
         )
     if as_json:
         output.as_json(report)
-        return
-    cases = output.count(report.cases, "case")
-    if report.is_new_version:
+    else:
+        _print_import(report, is_whole_dataset=not append and split is None)
+
+
+def _print_import(report: DatasetImport, *, is_whole_dataset: bool) -> None:
+    name, cases = report.name, output.count(report.cases, "case")
+    if not report.is_new_version:
+        which = f"these {cases}" if is_whole_dataset else f"these among its {cases}"
+        output.say(f"Nothing changed: {name} already has {which}.")
+    elif is_whole_dataset:
         output.say(f"Imported {cases} into {name}, {report.added:,} of them new.")
     else:
-        output.say(f"Nothing changed: {name} already has these {cases}.")
+        output.say(f"{name} now has {cases}, {report.added:,} of them new.")
+    if report.splits:
+        output.say(f"Splits: {_sizes(report.splits)}.")
+    if report.removed:
+        output.say(f"Dropped {output.count(report.removed, 'case')} of the previous version.")
     if report.duplicates:
         output.say(f"Left out {output.count(report.duplicates, 'repeat')} of an earlier case.")
     output.say(f"Version {report.dataset_version_id}")
@@ -73,8 +128,11 @@ def list_(db: Db = None, as_json: Json = False) -> None:
         output.as_json(found)
     else:
         listing.table(
-            ("NAME", "CASES", "VERSIONS", "UPDATED", "ID"),
-            ((it.name, it.cases, it.versions, it.updated_at, it.dataset_id) for it in found),
+            ("NAME", "CASES", "SPLITS", "VERSIONS", "UPDATED", "ID"),
+            (
+                (it.name, it.cases, _sizes(it.splits), it.versions, it.updated_at, it.dataset_id)
+                for it in found
+            ),
             "No datasets. `lucky datasets import FILE` adds one.",
         )
 
@@ -85,6 +143,7 @@ def show(
     version: Annotated[
         str | None, typer.Option(metavar="ID", help="A dataset version. Default: the latest.")
     ] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split.")] = None,
     pending: Annotated[
         str | None,
         typer.Option(metavar="VERSION", help="Only cases that this workflow version has not run."),
@@ -100,6 +159,7 @@ def show(
     with open_store(db) as store:
         found = store.datasets.describe(
             name,
+            split=split,
             dataset_version_id=resolve_id(store, "DatasetVersion", version),
             pending_for=resolve_id(store, "WorkflowVersion", pending),
             limit=limit,
@@ -109,28 +169,50 @@ def show(
         output.as_json(found)
         return
     size = ("Pending" if pending else "Cases", found.cases)
-    output.facts([("Dataset", found.name), ("ID", found.dataset_id), size])
+    splits = [("Splits", _sizes(found.splits))] if found.splits else []
+    output.facts([("Dataset", found.name), ("ID", found.dataset_id), size, *splits])
     if found.versions:
         output.say()
         shown = found.dataset_version_id
         output.table(
-            ("VERSION", "CASES", "CREATED", ""),
+            ("VERSION", "CASES", "ADDED", "REMOVED", "CREATED", ""),
             (
-                (it.dataset_version_id, it.cases, it.created_at, _remark(it, shown))
+                (
+                    it.dataset_version_id,
+                    it.cases,
+                    it.added,
+                    it.removed,
+                    it.created_at,
+                    _remark(it, shown),
+                )
                 for it in found.versions
             ),
         )
-    if records := found.records:
+    if found.records:
         output.say()
-        output.table(
-            ("CASE", "INPUT", "EXPECTED"),
-            (
-                (r.dataset_record_id, preview(r.workflow_input, 40), preview(r.ground_truth, 40))
-                for r in records
-            ),
-        )
-    if (more := found.cases - offset - len(records)) > 0:
+        _print_cases(found)
+    if (more := found.cases - offset - len(found.records)) > 0:
         output.note(f"{more:,} more. Use --limit and --offset, or --json for whole values.")
+
+
+def _print_cases(found: DatasetDetails) -> None:
+    columns = {
+        "CASE": [record.dataset_record_id for record in found.records],
+        "INPUT": [preview(record.workflow_input, 40) for record in found.records],
+        "EXPECTED": [preview(record.ground_truth, 40) for record in found.records],
+    }
+    rows = found.rows or []
+    if any(case.splits for case in rows):
+        columns["SPLIT"] = [", ".join(case.splits) for case in rows]
+    if any(case.metadata for case in rows):
+        columns["METADATA"] = [preview(case.metadata or None, 40) for case in rows]
+    output.table(tuple(columns), zip(*columns.values(), strict=True))
+    if found.rows is None:
+        output.note("Its splits and metadata are not in this file yet. Run `lucky pull`.")
+
+
+def _sizes(splits: dict[str, int]) -> str:
+    return ", ".join(f"{name} {size:,}" for name, size in splits.items())
 
 
 def _remark(version: DatasetVersionSummary, shown: str | None) -> str:

@@ -61,7 +61,7 @@ BAD = {
     "empty.csv": (f"{CSV},1\n", "line 5: it has nothing in 'q'"),
     "header.csv": ("q,a\n", "holds no case"),
     "legacy.csv": (CSV.encode("cp1252"), "line 2: it is not UTF-8 text.*--encoding"),
-    "book.xlsx": (b"PK\x03\x04", "Save it as CSV"),
+    "book.xlsx": (b"PK\x03\x04", "not an Excel workbook"),
     "cut.jsonl": (JSONL + '{"q": "a', "line 3: the file ends inside"),
     "syntax.jsonl": (JSONL + "{'q': 1}\n" + JSONL, "line 3: this is not valid JSON"),
     "key.jsonl": (JSONL + '\n{"q": 1}', "line 4: there is no column 'a'"),

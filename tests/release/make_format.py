@@ -44,6 +44,7 @@ def fill(store, folder):
     add_version(store, generation_id=generation.generation_id)
     store.create_workflow_version(**DERIVED)
     store.datasets.add("sums", CASES)
+    store.datasets.add("levels", [{"input": "2+2", "level": 1}], split="test")
     store.evaluators.create(evaluator_id="exact", name="Exact match")
     case = store.datasets.records("sums")[0].dataset_record_id
     place = {"run_id": "run_1", "generation_id": "gen_1", "dataset_record_id": case}

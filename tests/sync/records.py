@@ -64,5 +64,8 @@ def fill_every_table(store):
     add(
         store,
         lucky_local.DatasetVersionRecord(membership_id="dm1", **member),
+        lucky_local.DatasetCaseDetail(
+            detail_id="dd1", split="test", metadata={"level": 1}, **member
+        ),
         lucky_local.AgentThread(id="t1"),
     )

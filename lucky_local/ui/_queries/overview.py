@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lucky_local._audits.lag import lag_over_time as lag_over_time
 from lucky_local._audits.values import IS_DECISION
-from lucky_local._datasets import cases
+from lucky_local._datasets import summaries
 from lucky_local._evolution.runs import GENERATIONS
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
@@ -20,7 +20,7 @@ from lucky_schema.tables.workflows import FINISHED, SCORE_SQL
 MAX_COUNT = 1000
 STATUSES = ("queued", "running", *FINISHED)
 
-dataset_summary = cases.summary
+dataset_summary = summaries.summary
 
 
 @dataclass(frozen=True)

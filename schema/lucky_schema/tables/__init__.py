@@ -10,6 +10,7 @@ from lucky_schema.tables.checkpoints import (
 )
 from lucky_schema.tables.evaluation import (
     DataSet,
+    DatasetCaseDetail,
     DatasetRecord,
     DatasetVersion,
     DatasetVersionRecord,
@@ -41,6 +42,7 @@ MODELS: tuple[type[Row], ...] = (
     DatasetVersion,
     DatasetRecord,
     DatasetVersionRecord,
+    DatasetCaseDetail,
     Evaluator,
     WorkflowInvocation,
     NodeInvocation,
@@ -67,6 +69,7 @@ __all__ = [
     "CheckpointLineage",
     "CheckpointWrite",
     "DataSet",
+    "DatasetCaseDetail",
     "DatasetRecord",
     "DatasetVersion",
     "DatasetVersionRecord",

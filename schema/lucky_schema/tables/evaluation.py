@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from lucky_schema.ids import new_id
-from lucky_schema.kinds import FLOAT, JSON, TEXT, Integer
+from lucky_schema.kinds import FLOAT, ID, JSON, TEXT, Integer
 from lucky_schema.tables.base import (
     Declaration,
     Row,
@@ -95,6 +95,25 @@ class DatasetVersionRecord(Row, table=True):
     dataset_version_id: str = reference(_DATASET_VERSION)
     dataset_record_id: str = reference("DatasetRecord.dataset_record_id")
     position: int = column(Integer(least=0))
+
+
+class DatasetCaseDetail(Row, table=True):
+    """A case's split and metadata in one dataset version. A case has a row for each of its splits.
+
+    These are not columns of `DatasetVersionRecord`, of which release 0.1 would pull only a part.
+    """
+
+    __tablename__ = "DatasetCaseDetail"
+    __declaration__ = Declaration(
+        belongs_to={"dataset_version_id": "DatasetVersion"}, definition=True, append_only=True
+    )
+
+    detail_id: str = key(new_id)
+    dataset_version_id: str = reference(_DATASET_VERSION)
+    dataset_record_id: str = reference("DatasetRecord.dataset_record_id")
+    position: int = column(Integer(least=0))
+    split: str | None = optional(ID)
+    metadata_: Any = column(JSON, optional=True, name="metadata")
 
 
 class Evaluator(Row, table=True):

@@ -1,0 +1,178 @@
+"""Turns a row of a table into a case: its input, expected value, split and metadata."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from lucky_local._readers import columns
+from lucky_local._readers.columns import Match
+from lucky_schema.errors import InvalidInput, warn
+from lucky_schema.kinds import refuse
+
+Columns = str | int | Sequence[str | int]
+"""One column or several, by name, by a path such as `question.stem`, or by number."""
+
+FIELDS = ("workflow_input", "ground_truth", "output_schema_json", "rubric")
+"""The columns of `DatasetRecord` that a case's ID is derived from."""
+
+_STANDARD_KEYS = {name: name for name in (*FIELDS, "split")} | {
+    "input": "workflow_input",
+    "expected": "ground_truth",
+}
+_USUAL_ANSWER_NAMES = ("answer", "expected output", "label", "output", "reference", "target")
+
+
+class NewCase(NamedTuple):
+    location: str
+    """Where it came from, for error messages."""
+    fields: dict[str, Any]
+    split: Any
+    metadata: dict[str, Any]
+
+
+class ColumnMapping:
+    """Which columns give what. With no `input`, a row's own keys say so."""
+
+    def __init__(
+        self,
+        input: Columns | None = None,
+        expected: Columns | None = None,
+        split_column: str | int | None = None,
+        metadata: Columns | None = None,
+    ) -> None:
+        self.inputs, self._answers = _names("input", input), _names("expected", expected)
+        self._split = _names("split_column", split_column)
+        self._metadata = None if metadata is None else _names("metadata", metadata)
+        self.wanted = [*self.inputs, *self._answers, *self._split, *(self._metadata or ())]
+        self._unanswered, self._first_unanswered = 0, ""
+        self._possible_answer: str | None = None
+
+    def cases(
+        self, rows: Iterable[tuple[str, Any]], *, blank: str | None = None, strict: bool = False
+    ) -> Iterator[NewCase]:
+        """`blank` is an empty cell's value. `strict` allows no other keys with `workflow_input`."""
+        for location, row in rows:
+            try:
+                if not isinstance(row, Mapping):
+                    refuse("case", "a dict with input and expected", row)
+                row = row if isinstance(row, dict) else dict(row)
+                case = self._case(location, row, blank, strict)
+            except InvalidInput as error:
+                raise InvalidInput(f"{location}: {error}", error.field) from None
+            yield case
+
+    def warn_of_missing_answers(self, source: str) -> None:
+        if self._unanswered:
+            first = self._first_unanswered.removeprefix(f"{source}, ")
+            warn(
+                f"{source}: {columns.listed(self._answers)} is empty in {self._unanswered:,} of "
+                f"the cases, first on {first}. They have no ground truth."
+            )
+        if name := self._possible_answer:
+            warn(
+                f"{source}: there is no 'expected' key, and {name!r} was kept as metadata. "
+                f"If it is the expected answer, pass expected={name!r}."
+            )
+
+    def _case(self, location: str, row: dict[Any, Any], blank: str | None, strict: bool) -> NewCase:
+        used: list[Match] = []
+
+        def value_of(names: list[str]) -> Any:
+            """Keys are spelled as they were asked for, so a header's letter case changes no ID."""
+            matches = [_require(name, row) for name in names]
+            used.extend(matches)
+            if all(
+                match.value == blank if blank == "" else match.value is None for match in matches
+            ):
+                return None
+            values = [match.value for match in matches]
+            return values[0] if len(names) == 1 else dict(zip(names, values, strict=True))
+
+        if self.inputs:
+            fields = {"workflow_input": value_of(self.inputs)}
+        else:
+            fields = self._standard_fields(row, used, strict)
+        if fields["workflow_input"] is None:
+            names = columns.listed(self.inputs or ["input"])
+            raise InvalidInput(
+                f"it has nothing in {names}. Fill it in, or remove the row.", "input"
+            )
+        if self._answers:
+            fields["ground_truth"] = value_of(self._answers)
+            if fields["ground_truth"] is None:
+                self._unanswered += 1
+                self._first_unanswered = self._first_unanswered or location
+        split = fields.pop("split", None)
+        if self._split:
+            split = value_of(self._split)
+        return NewCase(location, fields, split, self._metadata_of(row, used))
+
+    def _standard_fields(
+        self, row: dict[Any, Any], used: list[Match], strict: bool
+    ) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, value in row.items():
+            field = _STANDARD_KEYS.get(key)
+            if field is None or (field == "split" and self._split):
+                continue
+            if field in fields:
+                twice = columns.listed(name for name in row if _STANDARD_KEYS.get(name) == field)
+                raise InvalidInput(f"{twice} mean the same. Remove one.", field)
+            fields[field] = value
+            used.append(Match((key,), value))
+        if "workflow_input" not in fields:
+            problem = columns.explain_mismatch("input", list(map(str, row)))
+            raise InvalidInput(f"{problem} Name the input's column with input=.", "workflow_input")
+        others = [str(key) for key in row if key not in _STANDARD_KEYS and key != "metadata"]
+        if others and strict and "workflow_input" in row and not self.wanted:
+            keys = ", ".join((*FIELDS, "split", "metadata"))
+            raise InvalidInput(f"a case has no {others[0]!r}. Its keys are {keys}.", "cases")
+        if "ground_truth" not in fields and not self._answers:
+            for name in others:
+                if columns.normalized(name) in _USUAL_ANSWER_NAMES:
+                    self._possible_answer = name
+        return fields
+
+    def _metadata_of(self, row: dict[Any, Any], used: list[Match]) -> dict[str, Any]:
+        if self._metadata is not None:
+            metadata = {name: _require(name, row).value for name in self._metadata}
+        else:
+            metadata = row
+            for match in used:
+                metadata = _without(metadata, match.path)
+        # A column that is itself called `metadata` is not wrapped a second time.
+        inner = metadata.get("metadata")
+        if inner is None or (isinstance(inner, Mapping) and not inner.keys() & metadata.keys()):
+            return {**_without(metadata, ("metadata",)), **(inner or {})}
+        return metadata
+
+
+def _names(argument: str, given: Columns | None) -> list[str]:
+    if given is None:
+        return []
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    for name in names:
+        if not isinstance(name, str | int) or isinstance(name, bool):
+            refuse(argument, "a column's name or number, or a list of them", name)
+    return list(dict.fromkeys(map(str, names)))
+
+
+def _require(name: str, row: dict[Any, Any]) -> Match:
+    if match := columns.lookup(name, row):
+        return match
+    found = list(map(str, row))
+    if "." in name:
+        found += (f"{k}.{inner}" for k, v in row.items() if isinstance(v, dict) for inner in v)
+    raise InvalidInput(columns.explain_mismatch(name, found), "path")
+
+
+def _without(row: dict[Any, Any], path: tuple[str | int, ...]) -> dict[Any, Any]:
+    """A copy of `row` without the value at `path`. A list is left whole."""
+    key, rest = path[0], path[1:]
+    copy = row.copy()
+    if not rest:
+        copy.pop(key, None)
+    elif isinstance(copy.get(key), dict):
+        copy[key] = _without(copy[key], rest)
+        if not copy[key]:
+            del copy[key]
+    return copy

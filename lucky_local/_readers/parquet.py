@@ -1,0 +1,24 @@
+"""Reads the rows of a Parquet file, a batch at a time."""
+
+from pathlib import Path
+
+from lucky_local._readers import frames
+from lucky_local._readers.columns import NamedRows
+from lucky_local._readers.text import open_binary
+from lucky_schema.errors import InvalidInput
+
+
+def read(path: Path) -> NamedRows:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        message = f"Reading {path} needs pyarrow. Run: pip install 'lucky-local[parquet]'"
+        raise InvalidInput(message, "path") from None
+    with open_binary(path) as file:
+        try:
+            batches = pyarrow.parquet.ParquetFile(file).iter_batches(frames.BATCH_ROWS)
+            for number, row in enumerate(frames.arrow_rows(batches), 1):
+                yield f"row {number}", row
+        except (pyarrow.ArrowException, OSError, KeyError, OverflowError, UnicodeError) as error:
+            cause = " ".join(str(error).split())
+            raise InvalidInput(f"{path} cannot be read as Parquet: {cause}", "path") from None
