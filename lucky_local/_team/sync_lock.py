@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from lucky_local._core.long_running import Progress
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.jobs import Job, T
-from lucky_sync.local import locks
 
 if TYPE_CHECKING:
     from lucky_sync import operations
@@ -19,6 +18,8 @@ def _log_wait() -> None:
 
 async def write(database: AsyncDatabase, job: Job[T]) -> T:
     """Write while no push or pull is under way. It needs no network."""
+    from lucky_sync.local import locks  # filelock is slow to import, and `lucky status` needs none
+
     async with locks.turn(database.blocking, _log_wait):
         return await database.write(job)
 
