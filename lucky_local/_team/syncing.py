@@ -47,7 +47,7 @@ async def pull(
     scopes = [
         (kind, each)
         for kind, ids in given.items()
-        for each in (ids if isinstance(ids, list | tuple) else [ids])
+        for each in ([ids] if isinstance(ids, str) or not isinstance(ids, Sequence) else ids)
     ]
     if given and not scopes:  # empty lists select nothing, and no scope would mean everything
         return PullReport()
