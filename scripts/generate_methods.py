@@ -40,7 +40,7 @@ import lucky_local
 from lucky_local._core.coroutines import {coroutine_runner}
 from lucky_local._core.long_running import Steps, run_on_thread
 from lucky_local._core.namespace import {prefix}Namespace
-from lucky_local._core.operation import job_for
+from lucky_local._core.operation import job_for, run_write
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 '''
@@ -60,7 +60,7 @@ CALLS = {
         "await run_awaited(self._database, lambda db: {function}(db, {arguments}), {options})",
     ),
     "Write": (
-        "self._database.write(job_for({function}({arguments})))",
+        "run_write(self._database, lambda: {function}({arguments}))",
         "await self._database.write(job_for({function}({arguments})))",
     ),
 }

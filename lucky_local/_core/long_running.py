@@ -27,7 +27,7 @@ class Steps:
     def __init__(self, database: Database, *, joined: bool = False) -> None:
         self.path: Path | None = database.path
         self.cancelled = threading.Event()
-        self._read = database.write_joined if joined else database.read
+        self._read = database.read_joined if joined else database.read
         self._write = database.write_joined if joined else database.write
 
     def read(self, job: Job[T]) -> T:

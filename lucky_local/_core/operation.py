@@ -16,16 +16,21 @@ which of four kinds it is:
 A write whose only change is one `rows.create` or `rows.update`, and which cannot fail after it,
 may say `db = yield ONE_CHANGE`. It then needs no savepoint to share a commit with other tasks.
 
+A write starts again from its first line if a signal handler or finalizer writes in the middle of
+it (see `lucky_schema.engine.attempt`). So it must change nothing but the database.
+
 Writes pass `locals()` as their first statement, since their keywords are the column names.
 """
 
-from collections.abc import Callable, Generator
+import inspect
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
+from lucky_schema.engine.database import Database
 from lucky_schema.engine.jobs import Indivisible, Job
-from lucky_schema.errors import PersistenceError
+from lucky_schema.errors import PersistenceError, StorageError
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,6 +51,21 @@ def store_method(
 def job_for(operation: Write[T]) -> Job[T]:
     """Run the first half of a write now, and return the second."""
     return (next(operation) or partial)(_finish, operation)
+
+
+def run_write(database: Database, start: Callable[[], Write[T]]) -> T:
+    """Run the write that `start` makes from the variables that it closes over."""
+    return database.write(job_for(start()), partial(_restart, start))
+
+
+def _restart(start: Callable[[], Write[T]]) -> Job[T]:
+    for name, value in inspect.getclosurevars(start).nonlocals.items():
+        if isinstance(value, Iterator):
+            raise StorageError(
+                f"A signal handler or finalizer interrupted this write, and {name} is an iterator "
+                "that cannot be read again. Nothing was written. Pass a list."
+            )
+    return job_for(start())
 
 
 def _finish(operation: Write[T], db: Connection) -> T:

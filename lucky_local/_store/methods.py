@@ -16,7 +16,7 @@ import lucky_local
 from lucky_local._core.coroutines import run_blocking
 from lucky_local._core.long_running import Progress, Steps
 from lucky_local._core.namespace import Namespace
-from lucky_local._core.operation import job_for
+from lucky_local._core.operation import run_write
 from lucky_local._evolution import runs as _runs
 from lucky_local._readers.text import FilePath
 from lucky_local._recording import invocations as _invocations
@@ -110,19 +110,18 @@ class AuditsMethods(Namespace):
         """Add to a task's trail. The two times go into the payload, and a supervisor's into columns."""
         from lucky_local._audits.trail import write_audit_event
 
-        return self._database.write(
-            job_for(
-                write_audit_event(
-                    task_id=task_id,
-                    event_type=event_type,
-                    level=level,
-                    payload=payload,
-                    audit_id=audit_id,
-                    created_at=created_at,
-                    source_event_ts=source_event_ts,
-                    supervisor_processed_at=supervisor_processed_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: write_audit_event(
+                task_id=task_id,
+                event_type=event_type,
+                level=level,
+                payload=payload,
+                audit_id=audit_id,
+                created_at=created_at,
+                source_event_ts=source_event_ts,
+                supervisor_processed_at=supervisor_processed_at,
+            ),
         )
 
     def write_decision(
@@ -137,16 +136,15 @@ class AuditsMethods(Namespace):
         """Record a decision on an event of time `source_event_ts`. Repeating it adds nothing."""
         from lucky_local._audits.trail import write_decision
 
-        return self._database.write(
-            job_for(
-                write_decision(
-                    task_id=task_id,
-                    decision=decision,
-                    source_event_ts=source_event_ts,
-                    audit_id=audit_id,
-                    supervisor_processed_at=supervisor_processed_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: write_decision(
+                task_id=task_id,
+                decision=decision,
+                source_event_ts=source_event_ts,
+                audit_id=audit_id,
+                supervisor_processed_at=supervisor_processed_at,
+            ),
         )
 
 
@@ -322,19 +320,18 @@ class DatasetsMethods(Namespace):
         """Create an empty dataset. `add()` and `import_file()` create one with its cases."""
         from lucky_local._datasets.records import create
 
-        return self._database.write(
-            job_for(
-                create(
-                    name=name,
-                    dataset_id=dataset_id,
-                    description=description,
-                    data_format=data_format,
-                    status=status,
-                    clerk_id=clerk_id,
-                    created_at=created_at,
-                    updated_at=updated_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: create(
+                name=name,
+                dataset_id=dataset_id,
+                description=description,
+                data_format=data_format,
+                status=status,
+                clerk_id=clerk_id,
+                created_at=created_at,
+                updated_at=updated_at,
+            ),
         )
 
     def create_record(
@@ -352,19 +349,18 @@ class DatasetsMethods(Namespace):
         """Create a single case of a dataset."""
         from lucky_local._datasets.records import create_record
 
-        return self._database.write(
-            job_for(
-                create_record(
-                    dataset_id=dataset_id,
-                    dataset_record_id=dataset_record_id,
-                    dataset_version_id=dataset_version_id,
-                    workflow_input=workflow_input,
-                    ground_truth=ground_truth,
-                    output_schema_json=output_schema_json,
-                    rubric=rubric,
-                    created_at=created_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: create_record(
+                dataset_id=dataset_id,
+                dataset_record_id=dataset_record_id,
+                dataset_version_id=dataset_version_id,
+                workflow_input=workflow_input,
+                ground_truth=ground_truth,
+                output_schema_json=output_schema_json,
+                rubric=rubric,
+                created_at=created_at,
+            ),
         )
 
     def create_version(
@@ -380,17 +376,16 @@ class DatasetsMethods(Namespace):
         """Create an empty version of a dataset. `add()` creates one with its cases."""
         from lucky_local._datasets.records import create_version
 
-        return self._database.write(
-            job_for(
-                create_version(
-                    dataset_id=dataset_id,
-                    dataset_version_id=dataset_version_id,
-                    name=name,
-                    version_label=version_label,
-                    snapshot_metadata=snapshot_metadata,
-                    created_at=created_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: create_version(
+                dataset_id=dataset_id,
+                dataset_version_id=dataset_version_id,
+                name=name,
+                version_label=version_label,
+                snapshot_metadata=snapshot_metadata,
+                created_at=created_at,
+            ),
         )
 
     def describe(
@@ -575,16 +570,15 @@ class EvalsMethods(Namespace):
         """Judge an invocation, which may be a teammate's."""
         from lucky_local._evaluation.evals import create_eval
 
-        return self._database.write(
-            job_for(
-                create_eval(
-                    wf_inv_id=wf_inv_id,
-                    wf_inv_eval_id=wf_inv_eval_id,
-                    accuracy=accuracy,
-                    feedback=feedback,
-                    created_at=created_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: create_eval(
+                wf_inv_id=wf_inv_id,
+                wf_inv_eval_id=wf_inv_eval_id,
+                accuracy=accuracy,
+                feedback=feedback,
+                created_at=created_at,
+            ),
         )
 
     def list(
@@ -618,17 +612,16 @@ class EvaluatorsMethods(Namespace):
         """Describe a way of scoring outputs, which invocations can name in `evaluator_id`."""
         from lucky_local._evaluation.evals import create_evaluator
 
-        return self._database.write(
-            job_for(
-                create_evaluator(
-                    name=name,
-                    evaluator_id=evaluator_id,
-                    config=config,
-                    rubric=rubric,
-                    clerk_id=clerk_id,
-                    created_at=created_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: create_evaluator(
+                name=name,
+                evaluator_id=evaluator_id,
+                config=config,
+                rubric=rubric,
+                clerk_id=clerk_id,
+                created_at=created_at,
+            ),
         )
 
     def list(
@@ -667,16 +660,15 @@ class EvolutionMethods(Namespace):
         end_time: Timestamp | None = None,
     ) -> Generation:
         """End a generation, with the fields given."""
-        return self._database.write(
-            job_for(
-                _runs.complete_generation(
-                    generation_id,
-                    best_workflow_version_id=best_workflow_version_id,
-                    comment=comment,
-                    feedback=feedback,
-                    end_time=end_time,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _runs.complete_generation(
+                generation_id,
+                best_workflow_version_id=best_workflow_version_id,
+                comment=comment,
+                feedback=feedback,
+                end_time=end_time,
+            ),
         )
 
     def complete_run(
@@ -688,8 +680,9 @@ class EvolutionMethods(Namespace):
         end_time: Timestamp | None = None,
     ) -> EvolutionRun:
         """End a run as completed, interrupted or failed."""
-        return self._database.write(
-            job_for(_runs.complete_run(run_id, status, notes=notes, end_time=end_time))
+        return run_write(
+            self._database,
+            lambda: _runs.complete_run(run_id, status, notes=notes, end_time=end_time),
         )
 
     def create_generation(
@@ -706,20 +699,19 @@ class EvolutionMethods(Namespace):
         clerk_id: str | None = None,
     ) -> Generation:
         """Start a generation; the next one without `number`. A run has each number once."""
-        return self._database.write(
-            job_for(
-                _runs.create_generation(
-                    run_id=run_id,
-                    number=number,
-                    generation_id=generation_id,
-                    start_time=start_time,
-                    end_time=end_time,
-                    best_workflow_version_id=best_workflow_version_id,
-                    comment=comment,
-                    feedback=feedback,
-                    clerk_id=clerk_id,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _runs.create_generation(
+                run_id=run_id,
+                number=number,
+                generation_id=generation_id,
+                start_time=start_time,
+                end_time=end_time,
+                best_workflow_version_id=best_workflow_version_id,
+                comment=comment,
+                feedback=feedback,
+                clerk_id=clerk_id,
+            ),
         )
 
     def create_run(
@@ -736,20 +728,19 @@ class EvolutionMethods(Namespace):
         clerk_id: str | None = None,
     ) -> EvolutionRun:
         """Record that a search has started."""
-        return self._database.write(
-            job_for(
-                _runs.create_run(
-                    goal_text=goal_text,
-                    config=config,
-                    run_id=run_id,
-                    evolution_type=evolution_type,
-                    status=status,
-                    start_time=start_time,
-                    end_time=end_time,
-                    notes=notes,
-                    clerk_id=clerk_id,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _runs.create_run(
+                goal_text=goal_text,
+                config=config,
+                run_id=run_id,
+                evolution_type=evolution_type,
+                status=status,
+                start_time=start_time,
+                end_time=end_time,
+                notes=notes,
+                clerk_id=clerk_id,
+            ),
         )
 
     def generation_stats(self, run_id: str) -> list[lucky_local.GenerationStats]:
@@ -796,7 +787,7 @@ class EvolutionMethods(Namespace):
 
     def resume_run(self, run_id: str) -> EvolutionRun:
         """Set an interrupted run running again. One that a crash left running stays so."""
-        return self._database.write(job_for(_runs.resume_run(run_id)))
+        return run_write(self._database, lambda: _runs.resume_run(run_id))
 
     def should_stop(self, run_id: str) -> bool:
         """Whether the run was stopped or ended, from any process. Cheap enough for every case."""
@@ -804,7 +795,7 @@ class EvolutionMethods(Namespace):
 
     def stop_run(self, run_id: str) -> EvolutionRun:
         """Mark a run interrupted, so that `should_stop` tells its loop to end."""
-        return self._database.write(job_for(_runs.stop_run(run_id)))
+        return run_write(self._database, lambda: _runs.stop_run(run_id))
 
     def top_versions(
         self,
@@ -851,17 +842,16 @@ class FeedbackMethods(Namespace):
         """Store a person's free-text note."""
         from lucky_local._evaluation.evals import create_feedback
 
-        return self._database.write(
-            job_for(
-                create_feedback(
-                    content=content,
-                    feedback_id=feedback_id,
-                    context=context,
-                    status=status,
-                    clerk_id=clerk_id,
-                    created_at=created_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: create_feedback(
+                content=content,
+                feedback_id=feedback_id,
+                context=context,
+                status=status,
+                clerk_id=clerk_id,
+                created_at=created_at,
+            ),
         )
 
     def list(
@@ -1019,26 +1009,25 @@ class MessagesMethods(Namespace):
         created_at: Timestamp | None = None,
     ) -> Message:
         """Append a message. Without `seq`, it takes the invocation's next."""
-        return self._database.write(
-            job_for(
-                _messages.save(
-                    wf_invocation_id=wf_invocation_id,
-                    role=role,
-                    payload=payload,
-                    msg_id=msg_id,
-                    from_node_id=from_node_id,
-                    to_node_id=to_node_id,
-                    origin_invocation_id=origin_invocation_id,
-                    target_invocation_id=target_invocation_id,
-                    seq=seq,
-                    created_at=created_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _messages.save(
+                wf_invocation_id=wf_invocation_id,
+                role=role,
+                payload=payload,
+                msg_id=msg_id,
+                from_node_id=from_node_id,
+                to_node_id=to_node_id,
+                origin_invocation_id=origin_invocation_id,
+                target_invocation_id=target_invocation_id,
+                seq=seq,
+                created_at=created_at,
+            ),
         )
 
     def set_target(self, msg_id: str, target_invocation_id: str) -> Message:
         """Name the node invocation that received a message. It can be set once."""
-        return self._database.write(job_for(_messages.set_target(msg_id, target_invocation_id)))
+        return run_write(self._database, lambda: _messages.set_target(msg_id, target_invocation_id))
 
 
 class NodesMethods(Namespace):
@@ -1068,30 +1057,29 @@ class NodesMethods(Namespace):
         updated_at: Timestamp | None = None,
     ) -> NodeInvocation:
         """Record that a node has started. Its version and attempt number are filled in."""
-        return self._database.write(
-            job_for(
-                _nodes.create_node_invocation_start(
-                    node_id=node_id,
-                    wf_invocation_id=wf_invocation_id,
-                    wf_version_id=wf_version_id,
-                    node_invocation_id=node_invocation_id,
-                    node_version_id=node_version_id,
-                    parent_node_invocation_id=parent_node_invocation_id,
-                    status=status,
-                    start_time=start_time,
-                    end_time=end_time,
-                    output=output,
-                    summary=summary,
-                    error=error,
-                    model=model,
-                    usd_cost=usd_cost,
-                    files=files,
-                    metadata=metadata,
-                    extras=extras,
-                    attempt_no=attempt_no,
-                    updated_at=updated_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _nodes.create_node_invocation_start(
+                node_id=node_id,
+                wf_invocation_id=wf_invocation_id,
+                wf_version_id=wf_version_id,
+                node_invocation_id=node_invocation_id,
+                node_version_id=node_version_id,
+                parent_node_invocation_id=parent_node_invocation_id,
+                status=status,
+                start_time=start_time,
+                end_time=end_time,
+                output=output,
+                summary=summary,
+                error=error,
+                model=model,
+                usd_cost=usd_cost,
+                files=files,
+                metadata=metadata,
+                extras=extras,
+                attempt_no=attempt_no,
+                updated_at=updated_at,
+            ),
         )
 
     def list_invocations(
@@ -1151,25 +1139,24 @@ class NodesMethods(Namespace):
         updated_at: Timestamp | None = None,
     ) -> NodeVersion:
         """Store a node that the DSL does not list, or with `version=2` a later form of one."""
-        return self._database.write(
-            job_for(
-                _nodes.save_node_version(
-                    wf_version_id=wf_version_id,
-                    node_id=node_id,
-                    llm_model=llm_model,
-                    system_prompt=system_prompt,
-                    tools=tools,
-                    handoffs=handoffs,
-                    waiting_for=waiting_for,
-                    memory=memory,
-                    extras=extras,
-                    description=description,
-                    version=version,
-                    node_version_id=node_version_id,
-                    created_at=created_at,
-                    updated_at=updated_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _nodes.save_node_version(
+                wf_version_id=wf_version_id,
+                node_id=node_id,
+                llm_model=llm_model,
+                system_prompt=system_prompt,
+                tools=tools,
+                handoffs=handoffs,
+                waiting_for=waiting_for,
+                memory=memory,
+                extras=extras,
+                description=description,
+                version=version,
+                node_version_id=node_version_id,
+                created_at=created_at,
+                updated_at=updated_at,
+            ),
         )
 
     def total_cost(
@@ -1203,28 +1190,27 @@ class NodesMethods(Namespace):
         updated_at: Timestamp | None = None,
     ) -> NodeInvocation:
         """End a node with the fields given. With `status="running"` it starts a queued one."""
-        return self._database.write(
-            job_for(
-                _nodes.update_node_invocation_end(
-                    node_invocation_id,
-                    status=status,
-                    end_time=end_time,
-                    output=output,
-                    summary=summary,
-                    error=error,
-                    model=model,
-                    usd_cost=usd_cost,
-                    files=files,
-                    metadata=metadata,
-                    extras=extras,
-                    updated_at=updated_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _nodes.update_node_invocation_end(
+                node_invocation_id,
+                status=status,
+                end_time=end_time,
+                output=output,
+                summary=summary,
+                error=error,
+                model=model,
+                usd_cost=usd_cost,
+                files=files,
+                metadata=metadata,
+                extras=extras,
+                updated_at=updated_at,
+            ),
         )
 
     def update_node_memory(self, node_version_id: str, memory: Any) -> NodeVersion:
         """Set a NodeVersion's memory. The DSL stays as it is."""
-        return self._database.write(job_for(_nodes.update_node_memory(node_version_id, memory)))
+        return run_write(self._database, lambda: _nodes.update_node_memory(node_version_id, memory))
 
 
 class PrivacyMethods(Namespace):
@@ -1237,13 +1223,13 @@ class PrivacyMethods(Namespace):
         """
         from lucky_local._team.privacy import keep_local
 
-        return self._database.write(job_for(keep_local(workflow_id)))
+        return run_write(self._database, lambda: keep_local(workflow_id))
 
     def redact(self, pattern: str) -> lucky_local.PrivacyRules:
         """Send [REDACTED] in place of text that matches a regular expression. The file keeps it."""
         from lucky_local._team.privacy import redact
 
-        return self._database.write(job_for(redact(pattern)))
+        return run_write(self._database, lambda: redact(pattern))
 
     def rules(self) -> lucky_local.PrivacyRules:
         """The rules in force. They are kept in the file, so every process that syncs it obeys them."""
@@ -1255,19 +1241,19 @@ class PrivacyMethods(Namespace):
         """Turn the redaction of well-known API key formats on or off. It starts on."""
         from lucky_local._team.privacy import set_builtin
 
-        return self._database.write(job_for(set_builtin(enabled)))
+        return run_write(self._database, lambda: set_builtin(enabled))
 
     def share(self, workflow_id: str) -> lucky_local.PrivacyRules:
         """Undo `keep_local`. The next sync sends the workflow's rows."""
         from lucky_local._team.privacy import share
 
-        return self._database.write(job_for(share(workflow_id)))
+        return run_write(self._database, lambda: share(workflow_id))
 
     def unredact(self, pattern: str) -> lucky_local.PrivacyRules:
         """Remove a pattern. Rows that were already sent stay as they are."""
         from lucky_local._team.privacy import unredact
 
-        return self._database.write(job_for(unredact(pattern)))
+        return run_write(self._database, lambda: unredact(pattern))
 
 
 class ScoresMethods(Namespace):
@@ -1298,21 +1284,20 @@ class ScoresMethods(Namespace):
         """
         from lucky_local._evaluation.scores import add
 
-        return self._database.write(
-            job_for(
-                add(
-                    wf_invocation_id,
-                    name,
-                    value,
-                    comment=comment,
-                    source=source,
-                    author=author,
-                    evaluator_id=evaluator_id,
-                    usd_cost=usd_cost,
-                    score_id=score_id,
-                    created_at=created_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: add(
+                wf_invocation_id,
+                name,
+                value,
+                comment=comment,
+                source=source,
+                author=author,
+                evaluator_id=evaluator_id,
+                usd_cost=usd_cost,
+                score_id=score_id,
+                created_at=created_at,
+            ),
         )
 
     def list(
@@ -1357,7 +1342,7 @@ class ThreadsMethods(Namespace):
         """Copy a thread's checkpoints to an ID that has none. The copies are independent."""
         from lucky_local._checkpoints.threads import copy_thread
 
-        return self._database.write(job_for(copy_thread(thread_id, new_thread_id)))
+        return run_write(self._database, lambda: copy_thread(thread_id, new_thread_id))
 
     def create(
         self,
@@ -1369,15 +1354,15 @@ class ThreadsMethods(Namespace):
         """Create a thread and set its owner. Checkpoints saved from now on name that user."""
         from lucky_local._checkpoints.threads import create_thread
 
-        return self._database.write(
-            job_for(create_thread(id=id, user_id=user_id, created_at=created_at))
+        return run_write(
+            self._database, lambda: create_thread(id=id, user_id=user_id, created_at=created_at)
         )
 
     def delete(self, thread_id: str) -> None:
         """Delete a thread's checkpoints here, and on the server at the next sync with a secret key."""
         from lucky_local._checkpoints.threads import delete_thread
 
-        return self._database.write(job_for(delete_thread(thread_id)))
+        return run_write(self._database, lambda: delete_thread(thread_id))
 
     def history(
         self, thread_id: str, *, limit: int | None = None, offset: int = 0
@@ -1455,7 +1440,7 @@ class StoreMethods(Namespace):
         """Fail running invocations and nodes, and interrupt runs, that have long shown no activity."""
         from lucky_local._maintenance.cleanup import cleanup_stale_records
 
-        return self._database.write(job_for(cleanup_stale_records(older_than)))
+        return run_write(self._database, lambda: cleanup_stale_records(older_than))
 
     def compare(self, a: str, b: str) -> lucky_local.Comparison:
         """Compare version `b` with `a` on the dataset cases where both have a score.
@@ -1512,30 +1497,29 @@ class StoreMethods(Namespace):
         extras: Any = None,
     ) -> WorkflowInvocation:
         """Record that a version has started on an input."""
-        return self._database.write(
-            job_for(
-                _invocations.create_workflow_invocation(
-                    wf_invocation_id=wf_invocation_id,
-                    wf_version_id=wf_version_id,
-                    status=status,
-                    start_time=start_time,
-                    end_time=end_time,
-                    usd_cost=usd_cost,
-                    workflow_input=workflow_input,
-                    workflow_output=workflow_output,
-                    run_id=run_id,
-                    generation_id=generation_id,
-                    fitness=fitness,
-                    dataset_record_id=dataset_record_id,
-                    expected_output=expected_output,
-                    actual_output=actual_output,
-                    evaluator_id=evaluator_id,
-                    expected_output_type=expected_output_type,
-                    preparation=preparation,
-                    feedback=feedback,
-                    extras=extras,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _invocations.create_workflow_invocation(
+                wf_invocation_id=wf_invocation_id,
+                wf_version_id=wf_version_id,
+                status=status,
+                start_time=start_time,
+                end_time=end_time,
+                usd_cost=usd_cost,
+                workflow_input=workflow_input,
+                workflow_output=workflow_output,
+                run_id=run_id,
+                generation_id=generation_id,
+                fitness=fitness,
+                dataset_record_id=dataset_record_id,
+                expected_output=expected_output,
+                actual_output=actual_output,
+                evaluator_id=evaluator_id,
+                expected_output_type=expected_output_type,
+                preparation=preparation,
+                feedback=feedback,
+                extras=extras,
+            ),
         )
 
     def create_workflow_version(
@@ -1559,27 +1543,26 @@ class StoreMethods(Namespace):
         updated_at: Timestamp | None = None,
     ) -> WorkflowVersion:
         """Store a version and its nodes. Without an ID, it gets one derived from its content."""
-        return self._database.write(
-            job_for(
-                _workflows.create_workflow_version(
-                    workflow_id=workflow_id,
-                    dsl=dsl,
-                    commit_message=commit_message,
-                    operation=operation,
-                    wf_version_id=wf_version_id,
-                    generation_id=generation_id,
-                    parent1_id=parent1_id,
-                    parent2_id=parent2_id,
-                    parent_id=parent_id,
-                    input_schema=input_schema,
-                    output_schema=output_schema,
-                    knowledge=knowledge,
-                    iteration_budget=iteration_budget,
-                    time_budget_seconds=time_budget_seconds,
-                    created_at=created_at,
-                    updated_at=updated_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _workflows.create_workflow_version(
+                workflow_id=workflow_id,
+                dsl=dsl,
+                commit_message=commit_message,
+                operation=operation,
+                wf_version_id=wf_version_id,
+                generation_id=generation_id,
+                parent1_id=parent1_id,
+                parent2_id=parent2_id,
+                parent_id=parent_id,
+                input_schema=input_schema,
+                output_schema=output_schema,
+                knowledge=knowledge,
+                iteration_budget=iteration_budget,
+                time_budget_seconds=time_budget_seconds,
+                created_at=created_at,
+                updated_at=updated_at,
+            ),
         )
 
     def delete(
@@ -1614,16 +1597,11 @@ class StoreMethods(Namespace):
         updated_at: Timestamp | None = None,
     ) -> Workflow:
         """Create the workflow unless it exists. One that exists is returned as it is."""
-        return self._database.write(
-            job_for(
-                _workflows.ensure_workflow_exists(
-                    wf_id,
-                    description,
-                    clerk_id=clerk_id,
-                    created_at=created_at,
-                    updated_at=updated_at,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _workflows.ensure_workflow_exists(
+                wf_id, description, clerk_id=clerk_id, created_at=created_at, updated_at=updated_at
+            ),
         )
 
     def find(self, id_or_prefix: str, *, table: str | None = None) -> lucky_local.Found:
@@ -1809,35 +1787,35 @@ class StoreMethods(Namespace):
         extras: Any = None,
     ) -> WorkflowInvocation:
         """Set the fields given. A status that ends the invocation also sets `end_time`."""
-        return self._database.write(
-            job_for(
-                _invocations.update_workflow_invocation(
-                    wf_invocation_id,
-                    status=status,
-                    start_time=start_time,
-                    end_time=end_time,
-                    usd_cost=usd_cost,
-                    workflow_input=workflow_input,
-                    workflow_output=workflow_output,
-                    fitness=fitness,
-                    dataset_record_id=dataset_record_id,
-                    expected_output=expected_output,
-                    actual_output=actual_output,
-                    evaluator_id=evaluator_id,
-                    expected_output_type=expected_output_type,
-                    preparation=preparation,
-                    feedback=feedback,
-                    extras=extras,
-                )
-            )
+        return run_write(
+            self._database,
+            lambda: _invocations.update_workflow_invocation(
+                wf_invocation_id,
+                status=status,
+                start_time=start_time,
+                end_time=end_time,
+                usd_cost=usd_cost,
+                workflow_input=workflow_input,
+                workflow_output=workflow_output,
+                fitness=fitness,
+                dataset_record_id=dataset_record_id,
+                expected_output=expected_output,
+                actual_output=actual_output,
+                evaluator_id=evaluator_id,
+                expected_output_type=expected_output_type,
+                preparation=preparation,
+                feedback=feedback,
+                extras=extras,
+            ),
         )
 
     def update_workflow_memory(
         self, wf_version_id: str, *, dsl: Any = None, memory: Any = None
     ) -> WorkflowVersion:
         """Set the `memory` of a version's DSL, or give a whole `dsl` that differs only in memory."""
-        return self._database.write(
-            job_for(_workflows.update_workflow_memory(wf_version_id, dsl=dsl, memory=memory))
+        return run_write(
+            self._database,
+            lambda: _workflows.update_workflow_memory(wf_version_id, dsl=dsl, memory=memory),
         )
 
     def verify(
@@ -1870,8 +1848,8 @@ class StoreMethods(Namespace):
         """
         from lucky_local._recording.versions import version
 
-        return self._database.write(
-            job_for(version(workflow_id, config, name=name, parents=parents))
+        return run_write(
+            self._database, lambda: version(workflow_id, config, name=name, parents=parents)
         )
 
     def version_names(self, wf_version_id: WorkflowVersion | str) -> list[str]:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from types import FrameType
 
 _OUR_PACKAGES = ("lucky_local", "lucky_sync", "lucky_schema", "contextlib")
@@ -40,6 +41,10 @@ class StorageError(PersistenceError):
     """The file cannot be read or written just now."""
 
 
+class FileMoved(StorageError):
+    """The file was removed, renamed or replaced under an open store, which cannot go on."""
+
+
 class IncompatibleFile(StorageError):
     """The file belongs to another program, or to a newer release."""
 
@@ -64,8 +69,14 @@ class LuckyWarning(UserWarning):
     """The call went through, with something that its caller should know."""
 
 
+warnings_muted = ContextVar("lucky_warnings_muted", default=False)
+"""Set while a write runs a second time, since it has already given its warnings."""
+
+
 def warn(message: str) -> None:
     """Warn at the user's own line, however deep in the library the cause lies."""
+    if warnings_muted.get():
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OUR_PACKAGES:

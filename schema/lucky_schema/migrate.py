@@ -25,14 +25,14 @@ def format_on_disk(path: Path) -> int:
     # read-only one would leave a log behind where there was none.
     mode = "ro" if Path(f"{path}-wal").exists() else "rw"
     with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True, timeout=60)) as db:
-        return _format(db, str(path))
+        return format_of(db, str(path))
 
 
 def _not_sqlite(name: str) -> IncompatibleFile:
     return IncompatibleFile(f"{name} is not a SQLite database. Name another file.")
 
 
-def _format(db: sqlite3.Connection, name: str) -> int:
+def format_of(db: sqlite3.Connection, name: str) -> int:
     try:
         application, version, objects = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) "
@@ -54,7 +54,7 @@ def _format(db: sqlite3.Connection, name: str) -> int:
 
 def migrate(db: sqlite3.Connection, name: str) -> None:
     """Apply what is missing, inside the caller's write transaction."""
-    for script in SQLITE_MIGRATIONS[_format(db, name) :]:
+    for script in SQLITE_MIGRATIONS[format_of(db, name) :]:
         for statement in _statements(script.read_text(encoding="utf-8")):
             db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lucky_local import LuckyWarning, StorageError
-from lucky_schema.engine import wal, write_lock
+from lucky_schema.engine import slow_waits, wal, write_lock
 from tests.samples import add_version
 from tests.supabase_server import wait_until
 from tests.support import database_of, python, said, say, script, shell
@@ -297,7 +297,7 @@ def test_the_log_shrinks_after_a_long_read(on_file):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(write_lock, "LOCK_WARNING_SECONDS", 0.05)
+    monkeypatch.setattr(slow_waits, "LOCK_WARNING_SECONDS", 0.05)
 
 
 def test_a_stuck_process_is_named_and_its_death_frees_the_file(on_file, impatient):
@@ -318,7 +318,7 @@ def test_a_stuck_process_is_named_and_its_death_frees_the_file(on_file, impatien
     assert said(on_file) == ["waited"]
 
 
-@pytest.mark.parametrize(("just_now", "pauses"), [(3600, write_lock._PAUSES), (0, ())])
+@pytest.mark.parametrize(("just_now", "pauses"), [(3600, write_lock._BACKOFF_SECONDS), (0, ())])
 def test_only_a_writer_that_has_just_had_the_lock_pauses_before_it_queues(
     on_file, impatient, monkeypatch, just_now, pauses
 ):
@@ -329,7 +329,7 @@ def test_only_a_writer_that_has_just_had_the_lock_pauses_before_it_queues(
             slept.append(seconds)
         sleep(seconds)
 
-    monkeypatch.setattr(write_lock, "_JUST_NOW", just_now)
+    monkeypatch.setattr(write_lock, "_RECENT_RELEASE_SECONDS", just_now)
     monkeypatch.setattr(time, "sleep", noted)
     with ThreadPoolExecutor(thread_name_prefix="writer") as pool, open("lab.db-lock") as other:
         fcntl.flock(other, fcntl.LOCK_EX)

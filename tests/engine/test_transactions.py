@@ -154,10 +154,10 @@ async def test_cancelling_a_transaction_that_waits_for_another_process_frees_the
     with open("lab.db-lock") as other_process:
         fcntl.flock(other_process, fcntl.LOCK_EX)
         task = asyncio.create_task(astore.transaction().__aenter__())
-        await asyncio.to_thread(wait_until, lock.mutex.locked, "the transaction to wait")
+        await asyncio.to_thread(wait_until, lambda: lock.attempt, "the transaction to wait")
         task.cancel()
         await asyncio.wait([task])
-        assert lock.mutex.locked()
+        assert lock.attempt
         fcntl.flock(other_process, fcntl.LOCK_UN)
         async with astore.transaction():
             await say(astore)

@@ -1,14 +1,12 @@
 """A Database for async code. Nothing waits on the event loop, and tasks share commits."""
 
 import asyncio
-import contextvars
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from lucky_schema.engine import deadlock_guard
 from lucky_schema.engine.database import Database, Outcome
 from lucky_schema.engine.jobs import Job, T
 from lucky_schema.engine.transaction import Transaction
@@ -72,12 +70,6 @@ class _Lane:
         self._loop.call_soon(self._commit)
 
 
-# New tasks inherit this, which tells those that were started inside a transaction.
-_enclosing: contextvars.ContextVar[tuple["AsyncTransaction", ...]] = contextvars.ContextVar(
-    "lucky_transactions", default=()
-)
-
-
 class AsyncDatabase:
     def __init__(self, blocking: Database) -> None:
         self.blocking = blocking
@@ -99,27 +91,24 @@ class AsyncDatabase:
         lane = self.lane()
         if self.blocking.is_callers_transaction():
             return await lane.transactions.run(self.blocking.write_joined, job)
-        if _enclosing.get():
+        if self.blocking.lock.transaction:
             await self.outlast_enclosing_transaction()
-        if self.blocking.lock.owner:
-            self.blocking.refuse_to_wait_for_own_task()
         done = lane.share_commit(job)
         return await (asyncio.shield(done) if despite_cancellation else done)
 
     async def read(self, job: Job[T]) -> T:
         lane = self.lane()
         if self.blocking.is_callers_transaction():
-            return await lane.transactions.run(self.blocking.write_joined, job)
+            return await lane.transactions.run(self.blocking.read_joined, job)
         if self.blocking.path is None:
             await self.outlast_enclosing_transaction()
         return await lane.reads.run(self.blocking.read_committed, job)
 
     async def outlast_enclosing_transaction(self) -> None:
         """A parent that awaits its children inside a transaction would wait for ever."""
-        for enclosing in _enclosing.get():
-            if enclosing.database.blocking.lock is self.blocking.lock:
-                self.blocking.refuse_to_wait_for_own_task()
-                await enclosing.outlast()
+        if transaction := self.blocking.lock.transaction:
+            self.blocking.refuse_to_wait_for_own_task()
+            await transaction.guard.wait_async()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -152,12 +141,10 @@ class AsyncTransaction:
 
     def __init__(self, database: AsyncDatabase) -> None:
         self.database = database
-        self._ended = asyncio.Event()
-        self._starves_children = False
         self._lane = database.lane()
         nested = database.blocking.is_callers_transaction()
         self._steps = Transaction(database.blocking, nested=nested)
-        self._has_turn = False
+        self._holds_lock = False
 
     @property
     def is_open(self) -> bool:
@@ -165,18 +152,15 @@ class AsyncTransaction:
 
     async def begin(self) -> None:
         if not self._steps.nested:
-            self.database.blocking.refuse_to_wait_for_own_task()
             await self.database.outlast_enclosing_transaction()
             await self._lane.one_transaction.acquire()
-            self._has_turn = True
+            self._holds_lock = True
         try:
             await self._lane.transactions.run(self._steps.begin)
         except BaseException:
-            self._steps.abandon()
+            self._lane.transactions.run(self._steps.rollback)  # `begin` may still be waiting
             self._end()
             raise
-        if self._has_turn:
-            _enclosing.set((*_enclosing.get(), self))
 
     async def commit(self) -> None:
         await self._lane.transactions.run(self._steps.commit)
@@ -191,21 +175,7 @@ class AsyncTransaction:
             self._end()
 
     def _end(self) -> None:
-        if self._has_turn:
-            self._has_turn = False
-            self._steps.disown()  # after a cancellation, its last step may still be queued
+        if self._holds_lock:
+            self._holds_lock = False
+            self._steps.is_disowned = True  # after a cancellation, a step may still be queued
             self._lane.one_transaction.release()
-            self._ended.set()
-            _enclosing.set(tuple(other for other in _enclosing.get() if other is not self))
-
-    async def outlast(self) -> None:
-        """Wait for its end. If one child gives up, all that are waiting do: or a `gather` would
-        be rolled back, and the rest of its writes then be committed."""
-        if self._ended.is_set():
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(deadlock_guard.DEADLOCK_TIMEOUT_SECONDS):
-                await self._ended.wait()
-        self._starves_children |= not self._ended.is_set()
-        if self._starves_children:
-            raise deadlock_guard.starved()

@@ -4,27 +4,40 @@ import asyncio
 import os
 import sqlite3
 import threading
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from lucky_schema import migrate
-from lucky_schema.engine import forks, wal
+from lucky_schema.engine import forks, read_only, wal
+from lucky_schema.engine.attempt import Attempt, Restart, WouldDeadlock
 from lucky_schema.engine.driver_errors import translate
+from lucky_schema.engine.file_guard import guard_for
 from lucky_schema.engine.jobs import Indivisible, Job, T, all_or_nothing
 from lucky_schema.engine.readers import Readers
-from lucky_schema.engine.write_lock import lock_for
-from lucky_schema.errors import InvalidInput, NotFound, StorageError
+from lucky_schema.engine.write_lock import Caller, lock_for
+from lucky_schema.errors import (
+    FileMoved,
+    InvalidInput,
+    NotFound,
+    PersistenceError,
+    StorageError,
+    warn,
+    warnings_muted,
+)
+
+if TYPE_CHECKING:
+    from lucky_schema.engine.transaction import Transaction
 
 Durability = Literal["full", "process"]
-Caller = tuple[threading.Thread, object]
 Outcome = tuple[Any, BaseException | None]
 
 OLDEST_SQLITE = (3, 37)  # STRICT tables
 _SYNCHRONOUS = {"full": "FULL", "process": "NORMAL"}
+_MAX_RESTARTS = 100
 
 
 def caller() -> Caller:
@@ -33,10 +46,11 @@ def caller() -> Caller:
     return threading.current_thread(), loop and asyncio.current_task(loop)
 
 
-def _is_caller(owner: Caller) -> bool:
+def _belongs_to_caller(transaction: "Transaction") -> bool:
     thread, task = caller()
+    owner = transaction.owner
     # Code outside any task may have started the loop that the caller runs on.
-    return owner[0] is thread and owner[1] in (None, task)
+    return owner[0] is thread and owner[1] in (None, task) and not transaction.is_disowned
 
 
 class Database:
@@ -56,13 +70,18 @@ class Database:
         self.lock = lock_for(self.path)
         self.name = self.lock.name
         self.closed = False
-        self.transaction_owner: Caller | None = None
-        self.open_transactions: list[Any] = []
+        self.open_transactions: list[Transaction] = []
         """The outermost first."""
         self.log = wal.Log(self.path)
+        self.guard = guard_for(self.path) if self.path else None
         self._durability = durability
         self._writer: Connection | None = None
-        self._readers = Readers()
+        self._writer_users = 0
+        self._upgraded_copy: Connection | None = None
+        self._disconnect: Callable[[Connection], None] = (
+            self.guard.close if self.guard else Connection.close
+        )
+        self._readers = Readers(self._disconnect)
         forks.track(self)
         try:
             self._prepare(create)
@@ -73,27 +92,99 @@ class Database:
             raise
 
     def _prepare(self, create: bool) -> None:
-        if self.path:
-            forks.check_usable(self.path)
-            if self.path.is_dir():
-                raise StorageError(f"{self.path} is a folder. Name a file inside it.")
-            found = migrate.format_on_disk(self.path)
-            if found == migrate.FORMAT:
-                return
-            if not (found or create):
-                raise NotFound(f"There is no store at {self.path}. Name one with --db or LUCKY_DB.")
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.write(lambda db: migrate.migrate(db, self.name))
+        if not (self.path and self.guard):
+            self.write(lambda db: migrate.migrate(db, self.name))
+            return
+        forks.check_usable(self.path)
+        if self.path.is_dir():
+            raise StorageError(f"{self.path} is a folder. Name a file inside it.")
+        for other in forks.open_databases():  # it may be this file, under its old name
+            other.disconnect_if_moved()
+        found = self._format_on_disk(self.path)
+        if found == migrate.FORMAT:
+            self.guard.remember_database()
+            return
+        if not (found or create):
+            raise NotFound(f"There is no store at {self.path}. Name one with --db or LUCKY_DB.")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.write(lambda db: migrate.migrate(db, self.name))
+        except StorageError as error:
+            if not (found and read_only.is_needed_after(error.__cause__)):
+                raise
+            self._close_writer()
+            self._upgraded_copy = read_only.upgraded_copy(self.path)
 
-    def write(self, job: Job[T]) -> T:
-        """Run `job` in a commit of its own, or as an all-or-nothing part of the caller's."""
-        if self.lock.owner and self.joins_transaction():
-            return self.write_joined(job)
-        return self.exclusively(job, "BEGIN IMMEDIATE")
+    def _format_on_disk(self, path: Path) -> int:
+        assert self.guard
+        self.guard.wait_for_matching_log()
+        try:
+            return migrate.format_on_disk(path)
+        except sqlite3.Error as error:
+            if not read_only.is_needed_after(error):
+                raise
+            return read_only.read(path, lambda db: migrate.format_of(db, self.name))
+
+    def write(self, job: Job[T], remake: Callable[[], Job[T]] | None = None) -> T:
+        """Run `job` in a commit of its own, or as an all-or-nothing part of the caller's.
+
+        A signal handler or finalizer may write while `job` is running. If there is a `remake`,
+        `job` is then rolled back, and runs again as `remake()`. If not, that write is refused.
+        """
+        try:
+            return self._write_once(job, remake is not None)
+        except Restart:
+            assert remake
+        muted = warnings_muted.set(True)
+        try:
+            for _ in range(_MAX_RESTARTS):
+                with suppress(Restart):
+                    return self._write_once(remake(), True)
+            return self._write_once(remake(), False)
+        finally:
+            warnings_muted.reset(muted)
+
+    def _write_once(self, job: Job[T], restartable: bool) -> T:
+        joined = self.lock.transaction and self._callers_transaction()
+        return self._holding(joined, self.run_attempt, job, joined is not None, restartable)
+
+    def write_or_defer(self, make_job: Callable[[], Job[Any]]) -> None:
+        """For a finalizer, which may run in the middle of anything and has nobody to raise to.
+
+        Writes now if possible, and otherwise right after the write or transaction in the way. If
+        it joins a transaction that is rolled back, it is written again.
+        """
+        try:
+            self.write(make_job(), make_job)
+        except WouldDeadlock:
+            self.lock.deferred.append(partial(self._write_deferred, make_job))
+            self.lock.run_deferred()
+            return
+
+        def again(db: Connection) -> None:
+            with suppress(PersistenceError):  # its row may have been rolled back too
+                all_or_nothing(db, make_job())
+
+        if self.is_callers_transaction():
+            for transaction in self.open_transactions:
+                transaction.kept.append(again)
+
+    def _write_deferred(self, make_job: Callable[[], Job[Any]]) -> None:
+        try:
+            if self.closed and self.path:
+                reopened = Database(self.path, durability=self._durability, create=False)
+                try:
+                    reopened.write_or_defer(make_job)
+                finally:
+                    reopened.close()
+            else:
+                self.write_or_defer(make_job)
+        except PersistenceError as error:
+            warn(f"A write that the garbage collector started could not be stored: {error}")
 
     def write_each(self, jobs: Sequence[Job[Any]]) -> list[Outcome]:
         """Run jobs in one commit. Each fails alone, and an error that is raised is that of all."""
-        return self.exclusively(partial(self._run_each, jobs), "BEGIN IMMEDIATE")
+        return self._holding(None, self.run_attempt, partial(self._run_each, jobs))
 
     def _run_each(self, jobs: Sequence[Job[Any]], db: Connection) -> list[Outcome]:
         if len(jobs) == 1:  # no savepoint: if it fails, so may the commit
@@ -101,7 +192,7 @@ class Database:
         outcomes: list[Outcome] = []
         for job in jobs:
             if not db.in_transaction:
-                raise self.undone()
+                raise self.rolled_back()
             try:
                 result = job(db) if type(job) is Indivisible else all_or_nothing(db, job)
                 outcomes.append((result, None))
@@ -115,133 +206,278 @@ class Database:
                 outcomes.append((None, failure))
         return outcomes
 
-    def exclusively(self, job: Job[T], begin: str | None = None) -> T:
-        """Run `job` on the writing connection under the lock; in a transaction if `begin`."""
+    def write_joined(self, job: Job[T]) -> T:
+        """Run `job` inside the open transaction or write, undoing only its own part if it fails."""
+        if self.lock.is_held_by_this_thread():
+            try:
+                return all_or_nothing(self.in_transaction(), job)
+            except sqlite3.Error as error:
+                raise translate(error, self.name) from error
+        return self._holding(self._open_transaction(), self.run_attempt, job, True)
+
+    def exclusively(self, job: Job[T]) -> T:
+        """Run `job` on the writing connection, under the lock but outside any transaction."""
+        return self._holding(None, self._run_exclusively, job)
+
+    def _run_exclusively(self, job: Job[T]) -> T:
+        lock = self.lock
+        if lock.attempt:
+            raise self.would_deadlock()
         try:
-            result: T = self.lock.holding(self._run, job, begin)
+            lock.attempt = Attempt()
+            return job(self.locked_writer())
+        finally:
+            lock.attempt = None
+            lock.unlock_file()
+
+    def _holding(self, joined: "Transaction | None", work: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return self.lock.holding(joined, work, *arguments)
         except sqlite3.Error as error:
             raise translate(error, self.name) from error
-        return result
+        except FileMoved:
+            self.disconnect_if_moved()
+            raise
+        finally:
+            if self.closed:
+                self.close_if_due()
 
-    def _run(self, job: Job[T], begin: str | None) -> T:
-        db = self._writer or self.writer()
+    def run_attempt(self, job: Job[T], joined: bool = False, restartable: bool = False) -> T:
+        """Run `job` in a transaction, or if `joined` in a savepoint. Hold the lock's mutex."""
+        lock = self.lock
+        interrupted = lock.attempt
+        must_resume = interrupted and interrupted.suspend(self.name, joined)
+        attempt = Attempt(f"write_{self._writer_users}" if joined else None, restartable)
+        users = self._writer_users
         try:
-            if not begin:
-                return job(db)
-            db.execute(begin)
-            result = job(db)
-            db.execute("COMMIT")
+            self._writer_users = users + 1
+            lock.attempt = attempt
+            if joined:
+                return attempt.run(self.in_transaction(), job)
+            db = self.locked_writer()
+            result = attempt.run(db, job)
             self.log.after_commit(db)
             return result
         finally:
-            if db.in_transaction:
-                db.rollback()
-
-    def write_joined(self, job: Job[T]) -> T:
-        """Run `job` inside the open transaction, undoing only its own part if it fails."""
-        try:
-            return all_or_nothing(self.in_transaction(), job)
-        except sqlite3.Error as error:
-            raise translate(error, self.name) from error
+            self._writer_users = users
+            lock.attempt = interrupted
+            if interrupted and must_resume:
+                interrupted.resume()
+            lock.unlock_file()
 
     def read(self, job: Job[T]) -> T:
         """Run `job` on one snapshot. On a file it neither waits for a writer nor delays one."""
-        owner = self.lock.owner
-        # Only a read in memory can wait for a transaction, so only it can wait for itself.
-        if owner and (self.is_callers_transaction() if self.path else self.joins_transaction()):
-            return self.write_joined(job)
+        if self.lock.transaction and self.is_callers_transaction():
+            return self.read_joined(job)
         return self.read_committed(job)
+
+    def read_joined(self, job: Job[T]) -> T:
+        """Read inside the open transaction."""
+        return self._holding(self._open_transaction(), self.use_writer, self.in_transaction, job)
 
     def read_committed(self, job: Job[T]) -> T:
         if self.path is None:
-            return self.exclusively(job, "BEGIN")
+            return self._holding(None, self.use_writer, self.writer, job)
+        if copy := self._upgraded_copy:
+            return self._holding(None, self.use_writer, lambda: copy, job)
         try:
-            with self._readers.lend(self._connect) as db:
-                db.execute("BEGIN")
-                return job(db)
-        except sqlite3.Error as error:
+            self.check_file()
+            try:
+                return self._readers.run(self._connect_reader, job)
+            except _CannotConnect:
+                return read_only.read(self.path, job)
+        except (sqlite3.Error, FileMoved) as error:
+            self.disconnect_if_moved()
+            if isinstance(error, FileMoved):
+                raise
             raise translate(error, self.name) from error
 
-    def is_callers_transaction(self) -> bool:
-        owner = self.transaction_owner
-        return owner is not None and _is_caller(owner)
+    def use_writer(self, connection: Callable[[], Connection], job: Job[T]) -> T:
+        """Run `job` on `connection()`, and put off any `close` until then. Hold the mutex."""
+        users = self._writer_users
+        try:
+            self._writer_users = users + 1
+            return job(connection())
+        finally:
+            self._writer_users = users
 
-    def joins_transaction(self) -> bool:
-        """Whether the caller has a transaction open. Refuses a wait that could never end."""
-        if self.is_callers_transaction():
-            return True
-        owner = self.lock.owner
-        if owner and owner[0] is threading.current_thread():
-            raise self._endless_wait()
-        if owner and (parent := self.lock.parent):
-            parent.outlast()
-        return False
+    def check_file(self) -> None:
+        """Raise FileMoved if the file is no longer where it was opened."""
+        if self.guard:
+            self.guard.check()
+
+    def is_callers_transaction(self) -> bool:
+        return self._callers_transaction() is not None
+
+    def _callers_transaction(self) -> "Transaction | None":
+        found = self.lock.transaction
+        return found if found and found.database is self and _belongs_to_caller(found) else None
+
+    def _open_transaction(self) -> "Transaction":
+        found = self.lock.transaction
+        if not (found and found.database is self):
+            raise self.rolled_back()
+        return found
 
     def refuse_to_wait_for_own_task(self) -> None:
         """Async code can wait for another task's transaction, but not for its own."""
-        if (owner := self.lock.owner) and _is_caller(owner):
-            raise self._endless_wait()
+        if (transaction := self.lock.transaction) and _belongs_to_caller(transaction):
+            raise self.would_deadlock()
 
-    def _endless_wait(self) -> StorageError:
-        return StorageError(
+    def would_deadlock(self) -> WouldDeadlock:
+        return WouldDeadlock(
             f"This call would wait for ever: another store or task in this thread has a "
             f"transaction open on {self.name}. Make the call after that transaction, or on its "
             "store. In async code, use open_async()."
         )
 
-    def open_transaction(self) -> Connection | None:
-        """The writing connection, unless its transaction has ended."""
-        return self._writer if self._writer and self._writer.in_transaction else None
-
     def in_transaction(self) -> Connection:
-        db = self._writer or self.writer()
+        """The writing connection, whose transaction must still be open."""
+        db = self.writer()
         if not db.in_transaction:
-            raise self.undone()
+            raise self.rolled_back()
         return db
 
-    def undone(self) -> StorageError:
+    def rolled_back(self) -> StorageError:
+        if self.closed:
+            return self._closed_error()
         return StorageError(
             f"An earlier failure undid the transaction on {self.name}. Start it again."
         )
 
+    def _closed_error(self) -> StorageError:
+        return StorageError(f"The store on {self.name} is closed. Open it again.")
+
+    def locked_writer(self) -> Connection:
+        """The writing connection, with other processes locked out. Hold the lock's mutex."""
+        if self._writer is None:
+            self._check_can_connect()  # first, so that no lock file appears where the store was
+        try:
+            self.lock.lock_file()
+        finally:
+            self.check_file()
+        db = self._writer or self.writer()
+        if self.guard:
+            self.guard.attach(db)
+        return db
+
     def writer(self) -> Connection:
         """The writing connection. Hold the lock."""
         if self._writer is None:
-            db = self._connect()
-            db.execute("PRAGMA journal_mode = WAL")
-            db.execute(f"PRAGMA synchronous = {_SYNCHRONOUS[self._durability]}")
-            db.execute("PRAGMA fullfsync = ON")  # a plain fsync on macOS stops at the disk's cache
-            db.execute(f"PRAGMA journal_size_limit = {wal.BYTES_KEPT}")
-            db.execute("PRAGMA foreign_keys = ON")
-            self._writer = db
+            if self._upgraded_copy:
+                raise StorageError(
+                    f"{self.name} was opened for reading only, since it could not be upgraded "
+                    "there. Make room or allow writing, and open it again."
+                )
+            if self.guard:
+                self.guard.clear_leftovers()
+            db = self._connect(
+                "PRAGMA journal_mode = WAL",
+                f"PRAGMA synchronous = {_SYNCHRONOUS[self._durability]}",
+                "PRAGMA fullfsync = ON",  # a plain fsync on macOS stops at the disk's cache
+                f"PRAGMA journal_size_limit = {wal.BYTES_KEPT}",
+                "PRAGMA foreign_keys = ON",
+            )
+            if self._writer is None:
+                self._writer = db
+            else:  # a signal handler's write has connected meanwhile
+                self._disconnect(db)
         return self._writer
 
-    def _connect(self) -> Connection:
+    def _connect_reader(self) -> Connection:
+        try:
+            return self._connect("PRAGMA query_only = ON")
+        except sqlite3.Error as error:
+            if read_only.is_needed_after(error):
+                raise _CannotConnect from error
+            raise
+
+    def _check_can_connect(self) -> None:
         if self.closed:
-            raise StorageError(f"The store on {self.name} is closed. Open it again.")
+            raise self._closed_error()
         if self.path:
             forks.check_usable(self.path)
-        return sqlite3.connect(
+        self.check_file()
+
+    def _connect(self, *pragmas: str) -> Connection:
+        self._check_can_connect()
+        if self.guard:
+            self.guard.wait_for_matching_log()
+        db = sqlite3.connect(
             self.path or ":memory:",
             timeout=wal.BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=512,
         )
+        try:
+            for pragma in (*pragmas, "PRAGMA user_version"):  # a first read opens the log
+                db.execute(pragma).fetchall()
+            if self.guard:
+                self.guard.attach(db)
+        except BaseException:
+            self._disconnect(db)
+            raise
+        return db
 
     def close(self) -> None:
-        """Wait for a write under way, and undo a transaction that the caller left open."""
+        """Wait for another thread's write or transaction, and roll back the caller's own.
+
+        In the middle of a write on this thread, the file closes once that write has ended.
+        """
         self.closed = True
-        owner = self.lock.owner
-        must_wait = self._writer and not (owner and owner[0] is threading.current_thread())
-        with self.lock.mutex if must_wait else nullcontext(), self._readers.changing:
-            self._readers.close()
-            self._close_writer()
+        self._readers.close()
+        while self._writer or self._upgraded_copy:
+            transaction = self.lock.transaction
+            if not (transaction and transaction.database is self):
+                with self.lock.mutex:
+                    self.close_if_due()
+                    if not self.lock.transaction or not self.open_transactions:
+                        return
+            elif transaction.needs_this_thread():
+                with self.lock.mutex:
+                    transaction.is_due_to_close = True
+                    self.close_if_due()
+                return
+            else:
+                transaction.wait_until_ended(0.1)
+
+    def close_if_due(self) -> None:
+        """Finish a `close` that came while the writing connection was in use."""
+        if not (self.closed and (self._writer or self._upgraded_copy)):
+            return
+        with self.lock.mutex:
+            attempt, transaction = self.lock.attempt, self.lock.transaction
+            if self._writer_users or (attempt and attempt.db in (None, self._writer)):
+                return
+            if not (transaction and transaction.database is self):
+                self._upgraded_copy = None
+                self._close_writer()
+            elif transaction.is_due_to_close:
+                transaction.rollback()
+
+    def disconnect_if_moved(self) -> None:
+        """Let go of a file that has moved, which also saves what is still in its log."""
+        if not (self.guard and self.guard.has_moved()):
+            return
+        for database in forks.open_databases():
+            if database.guard is self.guard:
+                database._disconnect_idle()
+
+    def _disconnect_idle(self) -> None:
+        lock = self.lock
+        if lock.mutex.acquire(timeout=1):  # a write under way finds out by itself
+            try:
+                if not (lock.attempt or self.open_transactions or self._writer_users):
+                    self._close_writer()
+            finally:
+                lock.mutex.release()
+        self._readers.close_idle()
 
     def _close_writer(self) -> None:
-        if self._writer:
-            self._writer.close()
-            self._writer = None
+        db, self._writer = self._writer, None
+        if db:
+            self._disconnect(db)
 
     def before_fork(self, writer_is_idle: bool) -> None:
         if self._readers.pause(forks.FORK_WAIT_SECONDS) and self.path and writer_is_idle:
@@ -252,12 +488,26 @@ class Database:
         self._readers.resume()
 
     def after_fork_in_child(self) -> list[Connection]:
-        """Start afresh, and give up whatever connections to a file crossed the fork."""
-        inherited = self._readers.give_up()
-        self.transaction_owner = None
+        """Start afresh, and return the connections to a file that belong to the parent."""
+        inherited = self._readers.after_fork_in_child()
+        for transaction in self.open_transactions:
+            transaction.is_open = False
         self.open_transactions.clear()
+        self._writer_users = 0
         self.lock.reset()
+        if self.guard:
+            self.guard.after_fork_in_child()
         if self.path and self._writer:
             inherited.append(self._writer)
             self._writer = None
         return inherited
+
+    def __del__(self) -> None:
+        """A store that is never closed must release its locks too."""
+        if getattr(self, "_readers", None):
+            self._readers.close()
+            self._close_writer()
+
+
+class _CannotConnect(Exception):
+    """SQLite cannot create the files that it needs beside the database."""

@@ -9,6 +9,7 @@ from contextvars import Context
 from typing import Generic
 
 from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.attempt import WouldDeadlock
 from lucky_schema.engine.database import Database
 from lucky_schema.engine.jobs import T
 
@@ -25,6 +26,7 @@ class LoopThread(Generic[T]):
         work: Callable[[AsyncDatabase], Awaitable[T]],
         context: Context | None = None,
     ) -> None:
+        self._lock = database.lock
         self._result: Future[T] = Future()
         self._running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Future[T]]] = Future()
         self._thread = threading.Thread(
@@ -50,6 +52,11 @@ class LoopThread(Generic[T]):
     def result(self, timeout: float | None = None) -> T:
         """Wait for it. A timeout or Ctrl-C cancels it."""
         try:
+            if self._lock.is_held_by_this_thread():
+                raise WouldDeadlock(
+                    f"This call interrupted a write to {self._lock.name} on the same thread, and "
+                    "would wait for ever. Make it outside the signal handler or finalizer."
+                )
             return self._result.result(timeout)
         finally:
             self.cancel()
@@ -58,4 +65,5 @@ class LoopThread(Generic[T]):
         loop, task = self._running.result()
         with suppress(RuntimeError):  # the loop has ended already
             loop.call_soon_threadsafe(task.cancel)
-        self._thread.join(timeout=_CANCEL_WAIT_SECONDS)
+        if not self._lock.is_held_by_this_thread():  # or it may be waiting for us
+            self._thread.join(timeout=_CANCEL_WAIT_SECONDS)

@@ -1,39 +1,50 @@
-"""The connections that read a file. There are as many as there have been reads at once."""
+"""A pool of connections that read a file. It has as many as there have been reads at once."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
 from sqlite3 import Connection
+
+from lucky_schema.engine.jobs import Job, T
 
 
 class Readers:
-    def __init__(self) -> None:
+    """Takes no lock while a read runs, so a signal handler may read or close at any point."""
+
+    def __init__(self, disconnect: Callable[[Connection], None]) -> None:
+        self._disconnect = disconnect
         self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
-        self.changing = threading.Condition()
-        """Held while connections open or close, so that no fork comes in between."""
+        self._busy: dict[object, Connection | None] = {}
+        self._paused_by: int | None = None
         self._closed = False
 
-    @contextmanager
-    def lend(self, connect: Callable[[], Connection]) -> Iterator[Connection]:
-        with self.changing:
-            if self._idle:
-                db = self._idle.pop()
-            else:
-                db = connect()
-                db.execute("PRAGMA query_only = ON")
-            self._busy.add(db)
+    def run(self, connect: Callable[[], Connection], job: Job[T]) -> T:
+        """Run `job` on one snapshot."""
+        read = object()
         try:
-            yield db
+            self._busy[read] = None
+            while self._paused_by not in (None, threading.get_ident()):
+                del self._busy[read]
+                time.sleep(0.001)
+                self._busy[read] = None
+            db = self._busy[read] = self._take_idle() or connect()
+            db.execute("BEGIN")
+            return job(db)
         finally:
-            with self.changing:
-                if db in self._busy:
-                    db.rollback()
-                    self._busy.remove(db)
-                    self._idle.append(db)
+            try:
+                if used := self._busy.get(read):
+                    used.rollback()
+                    self._idle.append(used)
                     if self._closed:
                         self.close_idle()
-                    self.changing.notify_all()
+            finally:
+                self._busy.pop(read, None)
+
+    def _take_idle(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
     def close(self) -> None:
         """One that is in use closes when it comes back."""
@@ -41,20 +52,23 @@ class Readers:
         self.close_idle()
 
     def close_idle(self) -> None:
-        with self.changing:
-            while self._idle:
-                self._idle.pop().close()
+        while db := self._take_idle():
+            self._disconnect(db)
 
-    def pause(self, patience: float) -> bool:
-        """Lend none until `resume`. Says whether those in use came back in time."""
-        self.changing.acquire()
-        return self.changing.wait_for(lambda: not self._busy, patience)
+    def pause(self, timeout: float) -> bool:
+        """Start no read until `resume`. Returns whether those under way ended in time."""
+        self._paused_by, deadline = threading.get_ident(), time.monotonic() + timeout
+        while self._busy:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.001)
+        return True
 
     def resume(self) -> None:
-        self.changing.release()
+        self._paused_by = None
 
-    def give_up(self) -> list[Connection]:
-        """In a forked child: start afresh, and hand over the parent's connections."""
-        inherited = [*self._idle, *self._busy]
-        self._idle, self._busy, self.changing = [], set(), threading.Condition()
+    def after_fork_in_child(self) -> list[Connection]:
+        """Start afresh, and return the connections that belong to the parent."""
+        inherited = [*self._idle, *filter(None, self._busy.values())]
+        self._idle, self._busy, self._paused_by = [], {}, None
         return inherited

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from lucky_schema.engine.attempt import Attempt
 from lucky_schema.engine.database import Database, caller
-from lucky_schema.engine.deadlock_guard import Parent
+from lucky_schema.engine.deadlock_guard import DeadlockGuard
 from lucky_schema.engine.driver_errors import translate
 from lucky_schema.engine.jobs import Job
+from lucky_schema.engine.write_lock import Caller
+from lucky_schema.errors import StorageError
 
 
 class Transaction:
@@ -19,115 +22,150 @@ class Transaction:
     """
 
     def __init__(self, database: Database, *, nested: bool) -> None:
+        self.database = database
         self.nested = nested
         self.is_open = False
+        self.owner: Caller = caller()
+        self.is_disowned = False
+        """The owner's later calls are no longer part of it, though its last step is yet to run."""
+        self.is_due_to_close = False
+        """Its store was closed from inside it, so it is rolled back as soon as possible."""
         self.kept: list[Job[Any]] = []
-        """Writes to make again if it is undone. Each must do nothing where it still stands."""
-        self._database = database
-        self._owner = caller()
-        self._parent = Parent()
-        self._savepoint = f"part_{id(self)}"
-        self._abandoned = False
+        """Writes to repeat if it is rolled back. Each must do nothing if its rows are there."""
+        self.guard = DeadlockGuard()
+        self._outermost = database.lock.transaction if nested else self
+        self._worker: threading.Thread | None = None
+        self._scope = Attempt(f"part_{id(self)}" if nested else None)
+        self._interrupted: Attempt | None = None
+        self._must_resume = False
         self._committed = False
-        self._changing = threading.RLock()
+        self._open_latch = threading.Lock()
 
     def begin(self) -> None:
-        database = self._database
+        lock = self.database.lock
+        self._worker = threading.current_thread()
+        if not self.nested:
+            lock.let_waiters_go_first()
         try:
-            if self.nested:
-                database.in_transaction().execute(f"SAVEPOINT {self._savepoint}")
-            else:
-                database.lock.acquire(self)
-                database.writer().execute("BEGIN IMMEDIATE")
-            with self._changing:
-                self.is_open = True
-                database.open_transactions.append(self)
-                if self._abandoned:
-                    self.rollback()
-                elif not self.nested:
-                    self._parent.idle.clear()
-                    database.lock.parent = self._parent
-                    database.lock.owner = database.transaction_owner = self._owner
+            lock.holding(self._outermost if self.nested else None, self._begin)
         except BaseException as error:
-            if not self.nested and database.lock.is_held_by(self):
-                self.is_open = True  # Ctrl-C may have come just after BEGIN
             self.rollback()
             if isinstance(error, sqlite3.Error | OSError):
-                raise translate(error, database.name) from error
+                raise translate(error, self.database.name) from error
             raise
 
-    def abandon(self) -> None:
-        """Undo a `begin` that may still be waiting on another thread."""
-        with self._changing:
-            self._abandoned = True
-            if self.is_open:
-                self.rollback()
+    def _begin(self) -> None:
+        database, lock, scope = self.database, self.database.lock, self._scope
+        self._interrupted = lock.attempt
+        self._must_resume = bool(lock.attempt and lock.attempt.suspend(lock.name, self.nested))
+        self.is_open = True
+        self._open_latch.acquire()
+        lock.attempt = scope
+        scope.begin(database.in_transaction() if self.nested else database.locked_writer())
+        database.open_transactions.append(self)
+        if not self.nested:
+            self.guard.is_open = True
+            lock.transaction = self
+        lock.attempt = None
+
+    def needs_this_thread(self) -> bool:
+        """Whether it could never end while this thread waits."""
+        thread = threading.current_thread()
+        is_owner = thread is self.owner[0] and not self.is_disowned
+        return is_owner or thread is self._worker or self.database.lock.is_held_by_this_thread()
+
+    def wait_until_ended(self, timeout: float) -> None:
+        if self.needs_this_thread():
+            raise self.database.would_deadlock()
+        self.guard.wait()
+        if self._open_latch.acquire(timeout=timeout):
+            self._open_latch.release()
 
     def commit(self) -> None:
         if self._committed:
             return
-        database = self._database
-        if not self.is_open:
-            raise database.undone()
+        database = self.database
         try:
-            db = database.in_transaction()
-            if self.nested:
-                db.execute(f"RELEASE {self._savepoint}")
-            else:
-                db.execute("COMMIT")
-                database.log.after_commit(db)
+            with database.lock.mutex:
+                if not self.is_open:
+                    raise database.rolled_back()
+                database.use_writer(database.in_transaction, self._commit)
         except sqlite3.Error as error:
             raise translate(error, database.name) from error
-        self._let_go(committed=True)
+        finally:
+            database.close_if_due()
+            database.lock.run_deferred()
+
+    def _commit(self, db: sqlite3.Connection) -> None:
+        database, scope = self.database, self._scope
+        if not self.nested:
+            database.check_file()
+        scope.finished = True
+        self._stop_sharing()
+        try:
+            scope.commit(db)
+        except sqlite3.Error:
+            self.rollback()
+            raise
+        if not self.nested:
+            database.log.after_commit(db)
+        self._end(committed=True)
 
     def rollback(self) -> None:
         """Does nothing once the transaction has ended."""
+        if not self.is_open:
+            return
+        database, scope = self.database, self._scope
         try:
-            db = self._database.open_transaction() if self.is_open else None
-            if db and self.nested:
-                db.execute(f"ROLLBACK TO {self._savepoint}")
-                db.execute(f"RELEASE {self._savepoint}")
-            elif db:
-                db.rollback()
-            if db and self.kept:
-                # The exception that undid it matters more than a failure here.
-                with suppress(sqlite3.Error):
-                    self._write_kept(db)
+            with database.lock.mutex:
+                if not self.is_open:
+                    return
+                try:
+                    scope.undone = True
+                    self._stop_sharing()
+                    if scope.db:
+                        scope.rollback(scope.db)
+                    self._write_kept()
+                finally:
+                    self._end(committed=False)
         finally:
-            self._let_go(committed=False)
+            database.lock.run_deferred()
 
-    def _write_kept(self, db: sqlite3.Connection) -> None:
-        try:
-            db.execute("SAVEPOINT kept")
-            for job in self.kept:
-                job(db)
-            db.execute("RELEASE kept")
-        finally:
-            if not self.nested:
-                db.rollback()
+    def _write_kept(self) -> None:
+        for job in self.kept:
+            # The exception that caused the rollback matters more than a failure here.
+            with suppress(sqlite3.Error, StorageError):
+                self.database.run_attempt(job, joined=self.nested)
 
-    def disown(self) -> None:
-        """The owner's later calls are no longer part of it."""
-        database = self._database
-        with self._changing:
-            if database.transaction_owner is self._owner:
-                database.lock.owner = database.transaction_owner = None
+    def _stop_sharing(self) -> None:
+        """From here on, a write on this thread is not part of it, but interrupts its end."""
+        lock = self.database.lock
+        lock.attempt = self._scope
+        if lock.transaction is self:
+            lock.transaction = None
 
-    def _let_go(self, committed: bool) -> None:
+    def _end(self, committed: bool) -> None:
         """Those inside it end with it: a session's may outlive the block that it began in."""
-        stack = self._database.open_transactions
-        with self._changing:
-            while self.is_open and self in stack:
-                inner = stack.pop()
+        lock, stack = self.database.lock, self.database.open_transactions
+        self._committed = committed
+        while self in stack:
+            if (inner := stack.pop()) is not self:
                 inner.is_open, inner._committed = False, committed
-            self.is_open = False
-            self.disown()
-            self._database.lock.release(self)
-            self._parent.idle.set()
+        self.guard.is_open = False
+        lock.attempt = self._interrupted
+        lock.unlock_file()
+        self.is_open = False  # last, so that after Ctrl-C a rollback repeats the above
+        if self._open_latch.locked():
+            self._open_latch.release()
+        if self._interrupted and self._must_resume:
+            self._interrupted.resume()
+        self.database.close_if_due()
+        if not committed:
+            self.database.disconnect_if_moved()
 
 
 def new_transaction(database: Database) -> Transaction:
-    return Transaction(database, nested=database.joins_transaction())
+    return Transaction(database, nested=database.is_callers_transaction())
 
 
 @contextmanager

@@ -3,112 +3,168 @@
 SQLite's busy timeout polls, which starves writers and lets the WAL grow. A blocking `flock`
 queues them instead. Checkpoints run inside commits, and so under this lock too, which keeps
 our connections out of SQLite's WAL-reset race.
+
+Among threads, a re-entrant mutex covers each use of a writing connection. A transaction that spans
+several calls does not keep the mutex between them, since it may end on another thread. It keeps
+the file lock, and others wait while `transaction` is set.
 """
 
 import os
-import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
-from lucky_schema.engine import forks
-from lucky_schema.engine.deadlock_guard import Parent
-from lucky_schema.engine.file_lock import SideLock
-from lucky_schema.errors import StorageError, warn
+from lucky_schema.engine import deadlock_guard, forks
+from lucky_schema.engine.attempt import Attempt, WouldDeadlock
+from lucky_schema.engine.file_lock import FileLock
+from lucky_schema.engine.slow_waits import watched
+from lucky_schema.errors import StorageError
+
+if TYPE_CHECKING:
+    from lucky_schema.engine.transaction import Transaction
 
 T = TypeVar("T")
+Caller = tuple[threading.Thread, object]
 
-LOCK_WARNING_SECONDS = 5.0
-"""Seconds of waiting before a warning names the writer that is in the way."""
-_JUST_NOW = 0.0005
-_PAUSES = (0.002, 0.004, 0.008, 0.016, 0.032)
+_RECENT_RELEASE_SECONDS = 0.0005
+_BACKOFF_SECONDS = (0.002, 0.004, 0.008, 0.016, 0.032)
+_RECHECK_SECONDS = 0.1
 
 
 class WriteLock:
-    """Take `mutex` and then the side file. A database in memory has no side file."""
+    """A database in memory has no file lock."""
 
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or "the in-memory store")
-        self.mutex = threading.Lock()
-        self.owner: tuple[threading.Thread, object] | None = None
-        """The thread and task on whose behalf a transaction holds the lock."""
-        self.parent: Parent | None = None
-        """That transaction, for those that were started inside it."""
-        self._processes = SideLock(Path(f"{path}-lock")) if path else None
-        self._holder: object = None
+        self._file_lock = FileLock(Path(f"{path}-lock")) if path else None
+        self.reset()
 
-    def holding(self, work: Callable[..., T], *arguments: object) -> T:
-        """Run `work` under the lock. Only a `with` on the mutex itself is proof against Ctrl-C."""
-        wait = _begin_wait(self.name, self._thread_in_the_way) if self.mutex.locked() else None
+    def reset(self) -> None:
+        """Also for a forked child, whose descriptor would share the parent's lock."""
+        self.mutex = threading.RLock()
+        self.attempt: Attempt | None = None
+        """The write under way. Whoever gets the mutex and finds one has interrupted it."""
+        self.transaction: Transaction | None = None
+        """The outermost open transaction."""
+        self.deferred: deque[Callable[[], None]] = deque()
+        """What could not be done in the middle of a write or transaction, and follows it."""
+        self._waiters: set[object] = set()
+        if self._file_lock:
+            self._file_lock.close()
+
+    @property
+    def owner(self) -> Caller | None:
+        """The thread and task whose transaction is open."""
+        transaction = self.transaction
+        return transaction.owner if transaction else None
+
+    def is_held_by_this_thread(self) -> bool:
+        return self.mutex._is_owned()  # type: ignore[attr-defined, no-any-return]
+
+    def holding(
+        self, joined: "Transaction | None", work: Callable[..., T], *arguments: object
+    ) -> T:
+        """Run `work` under the mutex, once no transaction other than `joined` is open."""
         try:
-            with self.mutex:
-                _waits.pop(wait, None)
-                try:
-                    self._exclude_processes()
-                    return work(*arguments)
-                finally:
-                    if self._processes:
-                        self._processes.release()
+            if self.transaction is joined and not self.attempt:
+                with self.mutex:  # only a `with` on the mutex itself is proof against Ctrl-C
+                    if self.transaction is joined:
+                        return work(*arguments)
+            return self._after_waiting(joined, work, arguments)
         finally:
-            _waits.pop(wait, None)
+            if self.deferred:
+                self.run_deferred()
 
-    def acquire(self, ticket: object) -> None:
-        """For a lock that outlives a call. Call it inside the `try` whose `finally` releases."""
-        if not self.mutex.acquire(blocking=False):
-            with _watched(self.name, self._thread_in_the_way):
-                self.mutex.acquire()
-                self._holder = ticket
-        self._holder = ticket
-        self._exclude_processes()
+    def _after_waiting(
+        self, joined: "Transaction | None", work: Callable[..., T], arguments: tuple[object, ...]
+    ) -> T:
+        self._refuse_lock_cycle()
+        while True:
+            with ExitStack() as wait:
+                wait.enter_context(self.waiting())
+                if not self.is_held_by_this_thread():
+                    wait.enter_context(watched(self.name, self._holder))
+                while not joined and (transaction := self.transaction):
+                    transaction.wait_until_ended(_RECHECK_SECONDS)
+                with self.mutex:
+                    if joined and self.transaction is not joined:
+                        raise joined.database.rolled_back()
+                    if self.transaction is joined:
+                        wait.close()
+                        return work(*arguments)
 
-    def _exclude_processes(self) -> None:
-        processes = self._processes
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """New transactions let the caller go first meanwhile."""
+        waiter = object()
         try:
-            if processes and not processes.acquire(blocking=False):
+            self._waiters.add(waiter)
+            yield
+        finally:
+            self._waiters.discard(waiter)
+
+    def _refuse_lock_cycle(self) -> None:
+        """Two threads, each interrupted in a write to one file by a write to the other's file,
+        would wait for each other. So such a write waits for a limited time."""
+        others = (lock() for lock in _locks.valuerefs())
+        if any(lock and lock is not self and lock.is_held_by_this_thread() for lock in others):
+            if not self.mutex.acquire(timeout=deadlock_guard.DEADLOCK_TIMEOUT_SECONDS):
+                raise WouldDeadlock(
+                    f"Cannot write to {self.name} now: this call interrupted a write to another "
+                    "store, which the writer of this one may be waiting for. Make it afterwards."
+                )
+            self.mutex.release()
+
+    def let_waiters_go_first(self) -> None:
+        """Or a thread that opens one transaction after another would starve them."""
+        if self._waiters and not self.transaction:
+            ahead, deadline = self._waiters.copy(), time.monotonic() + 0.02
+            while not ahead.isdisjoint(self._waiters) and time.monotonic() < deadline:
+                time.sleep(0.0002)
+
+    def run_deferred(self) -> None:
+        while self.deferred and not (self.transaction or self.is_held_by_this_thread()):
+            try:
+                action = self.deferred.popleft()
+            except IndexError:  # another thread took it
+                return
+            action()
+
+    def lock_file(self) -> None:
+        """Keep other processes out. Hold the mutex."""
+        lock = self._file_lock
+        try:
+            if lock and not lock.acquire(blocking=False):
                 forks.check_usable(Path(self.name))  # the holder may be a parent that waits for us
-                if not _take_in_a_gap(processes):
-                    with _watched(self.name, processes.holder):
-                        processes.acquire(blocking=True)
+                if not _acquire_with_backoff(lock):
+                    with watched(self.name, lock.holder):
+                        lock.acquire(blocking=True)
         except OSError as error:
             raise StorageError(f"Cannot lock {self.name} for writing: {error}.") from error
 
-    def is_held_by(self, ticket: object) -> bool:
-        return self._holder is ticket
+    def unlock_file(self) -> None:
+        """Unless a write or transaction still needs it. Hold the mutex."""
+        if self._file_lock and not (self.attempt or self.transaction):
+            self._file_lock.release()
 
-    def release(self, ticket: object) -> None:
-        if self._holder is ticket:
-            try:
-                if self._processes:
-                    self._processes.release()
-            finally:
-                self._holder = self.owner = self.parent = None
-                self.mutex.release()
-
-    def reset(self) -> None:
-        """In a forked child: drop the parent's descriptor, which shares the parent's lock."""
-        self.mutex = threading.Lock()
-        self._holder = self.owner = self.parent = None
-        if self._processes:
-            self._processes.close()
-
-    def _thread_in_the_way(self) -> str:
+    def _holder(self) -> str:
         if owner := self.owner:
             return f"a transaction in thread {owner[0].name!r} of this process ({os.getpid()})"
-        return self._processes.holder() if self._processes else "another thread"
+        return self._file_lock.holder() if self._file_lock else "another thread"
 
 
-def _take_in_a_gap(processes: SideLock) -> bool:
-    """A change of hands costs more than a write, since the newcomer's caches are cold. So a writer
-    that has only just let go leaves the others a turn before it queues. It holds nothing meanwhile,
-    and one that was doing something else queues at once."""
-    if time.monotonic() - processes.released_at < _JUST_NOW:
-        for pause in _PAUSES:
+def _acquire_with_backoff(lock: FileLock) -> bool:
+    """Passing the lock to another process costs more than a write, since its caches are cold. So
+    a writer that has only just released it backs off before it queues. Any other queues at once."""
+    if time.monotonic() - lock.released_at < _RECENT_RELEASE_SECONDS:
+        for pause in _BACKOFF_SECONDS:
             time.sleep(pause)
-            if processes.acquire(blocking=False):
+            if lock.acquire(blocking=False):
                 return True
     return False
 
@@ -119,46 +175,3 @@ _locks: WeakValueDictionary[Path, WriteLock] = WeakValueDictionary()
 def lock_for(path: Path | None) -> WriteLock:
     """Stores on one file share a lock, so one can tell that it would wait for itself."""
     return _locks.setdefault(path, WriteLock(path)) if path else WriteLock(None)
-
-
-# A blocking flock cannot time out, so one thread watches all waits, for as long as there are any.
-_waits: dict[object, tuple[float, str, Callable[[], str]]] = {}
-_watcher: threading.Thread | None = None
-
-
-def _begin_wait(name: str, holder: Callable[[], str]) -> object:
-    global _watcher
-    wait = object()
-    _waits[wait] = (time.monotonic(), name, holder)
-    if not ((watcher := _watcher) and watcher.is_alive()):
-        # Through a local, since a watcher that is just ending clears the global.
-        _watcher = watcher = threading.Thread(target=_watch, name="lucky-lock-watch", daemon=True)
-        watcher.start()
-    return wait
-
-
-@contextmanager
-def _watched(name: str, holder: Callable[[], str]) -> Iterator[None]:
-    wait = _begin_wait(name, holder)
-    try:
-        yield
-    finally:
-        _waits.pop(wait, None)
-
-
-def _watch() -> None:
-    global _watcher
-    while True:
-        time.sleep(LOCK_WARNING_SECONDS / 5)
-        for wait, (since, name, holder) in list(_waits.items()):
-            if time.monotonic() - since >= LOCK_WARNING_SECONDS:
-                _waits.pop(wait, None)
-                warn(f"Still waiting to write to {name}: it is held by {holder()}.")
-        if not _waits:
-            _watcher = None
-            if not _waits:  # a wait that began in between has not started a watcher
-                return
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_waits.clear)
