@@ -100,7 +100,7 @@ def _checked(prices: Any, source: str) -> dict[str, dict[str, float]]:
 
     if not isinstance(prices, Mapping):
         raise refuse(f"expected prices by model name, and got a {type(prices).__name__}")
-    checked = {}
+    checked: dict[str, Any] = {}
     for model, given in prices.items():
         if not (isinstance(given, Mapping) and {"input", "output"} <= given.keys()):
             raise refuse(f"model {model!r:.60} needs an 'input' and an 'output' price")

@@ -1,50 +1,60 @@
-"""One shape for a chat message, however a convention spells it."""
+"""Converts a chat message in any convention's format to the one format that is stored."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from lucky_local._traces.sanitize import parsed
+from lucky_local._traces.sanitize import parse_json
 
 _ROLES = {role: role for role in ("user", "assistant", "system", "function", "tool", "developer")}
 _ROLES |= {"human": "user", "ai": "assistant", "model": "assistant", "chatbot": "assistant"}
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_CALL_PARTS = ("tool_call", "tool-call")
+_RESULT_PARTS = ("tool_call_response", "tool-result")
+_VERCEL_NAMES = {"toolCallId": "id", "toolName": "name", "args": "arguments", "input": "arguments"}
 
 
-@dataclass(frozen=True)
-class Said:
+class ChatMessage(NamedTuple):
     role: str
     payload: dict[str, Any]
+    """`text`, `tool_calls`, `tool_call_id`, `result`, other `parts`, and any unknown fields."""
 
 
-def said(message: Any, usual_role: str) -> Said:
-    """`text`, `tool_calls`, `tool_call_id` and other `parts`. Unknown fields are kept."""
-    fields = _unwrapped(message, "message") if isinstance(message, dict) else {"content": message}
+def normalize(message: Any, default_role: str) -> list[ChatMessage]:
+    """Usually one message. Each tool result that it holds becomes a `tool` message of its own."""
+    fields = _unwrap(message, "message") if isinstance(message, dict) else {"content": message}
     given_role = fields.pop("role", None)
     role = _ROLES.get(str(given_role).lower())
     if given_role and not role:
         fields["role"] = given_role
 
     texts: list[str] = []
-    calls = _listed(parsed(fields.pop("tool_calls", None)))
-    others = []
+    calls = _as_list(parse_json(fields.pop("tool_calls", None)))
+    results, others = [], []
     for name in ("content", "contents", "parts"):
-        for part in _listed(fields.pop(name, None)):
-            part = _unwrapped(part, "message_content") if isinstance(part, dict) else part
-            if (words := _text_of(part)) is not None:
-                texts.append(words)
-            elif isinstance(part, dict) and part.get("type") == "tool_call":
+        if name not in fields:
+            continue
+        earlier_text, texts = texts, []
+        for part in _as_list(fields.pop(name)):
+            part = _unwrap(part, "message_content") if isinstance(part, dict) else part
+            kind = part.get("type") if isinstance(part, dict) else None
+            if (text := _text_of(part)) is not None:
+                texts.append(text)
+            elif kind in _CALL_PARTS:
                 calls.append(part)
+            elif kind in _RESULT_PARTS:
+                results.append(part)
             else:
                 others.append(part)
+        # Some instrumentations give the same text both whole and in parts.
+        if earlier_text not in (["".join(texts)], ["\n".join(texts)]):
+            texts = earlier_text + texts
     if "function_call_name" in fields:
         arguments = fields.pop("function_call_arguments_json", None)
         calls.append({"name": fields.pop("function_call_name"), "arguments": arguments})
+    if not calls and isinstance(call := parse_json(fields.get("function_call")), dict):
+        calls.append(call)
+        del fields["function_call"]
 
     payload: dict[str, Any] = {}
-    if not texts and len(others) == 1 and _is_tool_response(others[0]):
-        response = others.pop()
-        result = response.get("response", response.get("result"))
-        payload["text" if isinstance(result, str) else "result"] = result
-        fields.setdefault("tool_call_id", response.get("id"))
     if any(texts):
         payload["text"] = "\n".join(texts)
     if calls:
@@ -54,34 +64,47 @@ def said(message: Any, usual_role: str) -> Said:
     if role == "tool" and "id" in fields and "tool_call_id" not in fields:
         fields["tool_call_id"] = fields.pop("id")
     rest = {name: value for name, value in fields.items() if value is not None}
-    return Said(role or usual_role, payload | rest)
+    if results and not payload:
+        return [ChatMessage("tool", _tool_result(result) | rest) for result in results]
+    own = ChatMessage(role or default_role, payload | rest)
+    return [*(ChatMessage("tool", _tool_result(result)) for result in results), own]
 
 
-def _unwrapped(fields: dict[str, Any], wrapper: str) -> dict[str, Any]:
-    if isinstance(inner := fields.get(wrapper), dict):
-        return {name: value for name, value in fields.items() if name != wrapper} | inner
-    return dict(fields)
+def _unwrap(fields: dict[str, Any], wrapper: str) -> dict[str, Any]:
+    """A copy of `fields`, with those inside `wrapper` moved up."""
+    fields = dict(fields)
+    if isinstance(fields.get(wrapper), dict):
+        fields.update(fields.pop(wrapper))
+    return fields
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
     return [] if value is None else [value]
 
 
 def _text_of(part: Any) -> str | None:
-    if isinstance(part, dict) and part.get("type", "text") in ("text", "input_text", "output_text"):
+    if isinstance(part, dict) and part.get("type", "text") in _TEXT_PARTS:
         part = part.get("text", part.get("content"))
     return part if isinstance(part, str) else None
-
-
-def _is_tool_response(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") == "tool_call_response"
 
 
 def _tool_call(call: Any) -> Any:
     if not isinstance(call, dict):
         return call
-    fields = _unwrapped(_unwrapped(call, "tool_call"), "function")
-    fields["arguments"] = parsed(fields.get("arguments"))
+    fields = _unwrap(_unwrap(call, "tool_call"), "function")
+    if "toolName" in fields:
+        fields = {_VERCEL_NAMES.get(k, k): v for k, v in fields.items() if k != "toolCallType"}
+    fields["arguments"] = parse_json(fields.get("arguments"))
     return {name: value for name, value in fields.items() if name != "type" and value is not None}
+
+
+def _tool_result(part: dict[str, Any]) -> dict[str, Any]:
+    result = next((part[name] for name in ("response", "result", "output") if name in part), None)
+    if "output" in part and isinstance(result, dict) and result.keys() == {"type", "value"}:
+        result = result["value"]
+    payload = {"text" if isinstance(result, str) else "result": result}
+    if (call_id := part.get("id", part.get("toolCallId"))) is not None:
+        payload["tool_call_id"] = call_id
+    return payload

@@ -1,69 +1,67 @@
-"""Writing spans as node invocations, and a trace as an invocation."""
+"""Records spans as node invocations, and a trace as an invocation.
 
-from collections.abc import Callable, Mapping
+`Recorder.prepare` does the slow work before the write lock is taken, and returns groups. Calling a
+group inside a write stores it. A span that is stored already adds nothing.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_local._core.operation import perform
-from lucky_local._recording import block_writes, invocations, nodes
-from lucky_local._recording.invocations import INVOCATIONS
-from lucky_local._recording.nodes import NODES
-from lucky_local._traces import sanitize
-from lucky_local._traces.conventions import Reading
-from lucky_local._traces.conversation import Conversation
-from lucky_local._traces.model import Span, children_first, moment, root_of
+from lucky_local._traces import duplicates
+from lucky_local._traces.chat_sources import SpanChat
+from lucky_local._traces.group import Batch, Group, InBlock
+from lucky_local._traces.message_writer import Caller, MessageWriter
+from lucky_local._traces.model import Event, Span, node_id_of
 from lucky_local._traces.naming import Naming
-from lucky_local._traces.sanitize import MIB, Fitter
-from lucky_local._traces.usage import Tally
-from lucky_schema.engine import rows
-from lucky_schema.tables import NodeInvocation
-from lucky_schema.tables.workflows import FINISHED
+from lucky_local._traces.node_writer import Added
+from lucky_local._traces.prepared import PreparedSpan, prepare_messages
+from lucky_local._traces.sanitize import Encoder
 
-_FIELD_BYTES = 7 * MIB  # a row has two such fields, and room for an error beside them
-_STATUS = 'SELECT status FROM "WorkflowInvocation" WHERE wf_invocation_id = ?'
+__all__ = ["Added", "Group", "InBlock", "Recorder"]
 
-
-@dataclass
-class Added:
-    nodes: int = 0
-    messages: int = 0
-    usd_cost: float = 0.0
+_NODE = """SELECT wf_invocation_id, node_invocation_id, node_id, parent_node_invocation_id,
+        start_time, end_time, json_extract(metadata, '$.same_call_as')
+    FROM "NodeInvocation" WHERE node_invocation_id = ?"""
+_ANSWERS = """SELECT payload FROM "Message"
+    WHERE origin_invocation_id = ? AND from_node_id IS NOT NULL"""
 
 
 @dataclass(frozen=True)
 class Recorder:
-    """Its methods run inside a write. A span that is stored already adds nothing."""
-
     naming: Naming
     notify: Callable[[str], None]
-    """Told of what was recorded, but not quite as it came."""
+    """Receives a warning for what was recorded incompletely."""
+
+    def prepare(
+        self, spans: Iterable[Span], blocks: Mapping[str, InBlock] | None = None
+    ) -> list[Group]:
+        """One group for each trace or block. Give the spans in the order in which they arrived.
+
+        `blocks` has, by `node_invocation_id`, the spans that started inside a block.
+        """
+        blocks = blocks or {}
+        groups: dict[Any, Group] = {}
+        batch = Batch(self.naming, self.notify)
+        for node, span in {span.node_invocation_id: span for span in spans}.items():
+            block = blocks.get(node)
+            key = (block.wf_invocation_id, block.wf_version_id) if block else span.trace_id
+            if key not in groups:
+                groups[key] = Group(batch, block)
+            groups[key].add(span, block)
+        prepared = {key: span for group in groups.values() for key, span in group.members.items()}
+        pairs = duplicates.pairs_in(list(prepared.values()))
+        for one, twin in pairs:
+            _take_reported_from(one, twin)
+        if len(groups) > 1:
+            _move_lone_calls(groups, pairs + duplicates.nested_pairs_in(list(prepared.values())))
+        _find_reported_elsewhere(prepared)
+        return list(groups.values())
 
     def record_trace(self, db: Connection, spans: list[Span]) -> Added:
-        """Any of one trace's spans. Its invocation runs until the root is among them."""
-        if not (new := _unrecorded(db, spans)):
-            return Added()
-        root = root_of(new)
-        invocation_id = new[0].wf_invocation_id
-        start = moment(min(span.start for span in new))
-        invocation = rows.get(db, INVOCATIONS, invocation_id) or perform(
-            invocations.create_workflow_invocation(
-                wf_invocation_id=invocation_id,
-                wf_version_id=self.naming.version_for(db, (root or new[-1]).resource),
-                start_time=start,
-            ),
-            db,
-        )
-        added = self._add(db, invocation_id, new, {})
-        if invocation.status not in FINISHED:
-            so_far: dict[str, Any] = {"start_time": min(start, invocation.start_time)}
-            if added.usd_cost:
-                so_far["usd_cost"] = nodes.total_cost(db, invocation_id)
-            if root:
-                self._finish(db, root, so_far)
-            else:
-                perform(invocations.update_workflow_invocation(invocation_id, **so_far), db)
-        return added
+        """Prepares and writes any of one trace's spans."""
+        return self.prepare(spans)[0](db)
 
     def attach(
         self,
@@ -72,99 +70,70 @@ class Recorder:
         spans: list[Span],
         parents: Mapping[str, str | None],
     ) -> None:
-        """Add spans to an invocation that its own block starts and ends.
-
-        `parents` gives, by node invocation, those that differ from the span's.
-        """
-        if new := _unrecorded(db, spans):
-            self._add(db, wf_invocation_id, new, parents)
-
-    def _add(
-        self,
-        db: Connection,
-        invocation_id: str,
-        spans: list[Span],
-        parents: Mapping[str, str | None],
-    ) -> Added:
-        added, tally = Added(nodes=len(spans)), Tally(db, invocation_id, spans)
-        for span in spans:
-            parent = parents.get(span.node_invocation_id, span.parent_node_invocation_id)
-            reading, fitter = Reading(span), Fitter()
-            conversation = Conversation(invocation_id, reading, fitter)
-            tokens = dict(tally.share(span, parent, reading.usage))
-            cost = tokens.pop("usd_cost", None)
-            metadata = _metadata(span, reading, tokens, conversation.input_ids)
-            node: NodeInvocation = perform(
-                nodes.create_node_invocation_start(
-                    node_invocation_id=span.node_invocation_id,
-                    wf_invocation_id=invocation_id,
-                    parent_node_invocation_id=parent,
-                    node_id=sanitize.identifier(span.name, "span"),
-                    status="failed" if reading.error else "completed",
-                    start_time=moment(span.start),
-                    end_time=moment(span.end),
-                    # Not the present, so that two people who import one file get equal rows.
-                    updated_at=moment(span.end),
-                    output=fitter.fit(reading.output, _FIELD_BYTES),
-                    error=reading.error,
-                    model=sanitize.identifier(reading.model or "", "") or None,
-                    usd_cost=cost,
-                    metadata=fitter.fit(metadata, _FIELD_BYTES),
-                ),
-                db,
+        """Prepares and writes spans that started inside a block."""
+        blocks = {
+            (node := span.node_invocation_id): InBlock(
+                wf_invocation_id, parents.get(node, span.parent_node_invocation_id)
             )
-            added.messages += conversation.write(db, node)
-            added.usd_cost += node.usd_cost
-            if fitter.has_cut:
-                self._notify_of_cut(span)
-        if added.usd_cost and db.execute(_STATUS, (invocation_id,)).fetchone()[0] in FINISHED:
-            self.notify(
-                f"Spans that cost ${added.usd_cost:g} came after invocation {invocation_id!r} had "
-                "finished. Its usd_cost leaves them out; nodes.total_cost() includes them."
-            )
-        return added
-
-    def _finish(self, db: Connection, root: Span, so_far: dict[str, Any]) -> None:
-        reading, fitter = Reading(root), Fitter()
-        results = so_far | {
-            "end_time": moment(root.end),
-            "workflow_input": fitter.fit(reading.input, _FIELD_BYTES),
-            "workflow_output": fitter.fit(reading.output, _FIELD_BYTES),
+            for span in spans
         }
-        perform(block_writes.leave(root.wf_invocation_id, results, reading.error), db)
+        self.prepare(spans, blocks)[0](db)
 
-    def _notify_of_cut(self, span: Span) -> None:
-        self.notify(f"Part of {span} was too large to store, and is marked '[cut: …]'.")
+    def add_events(
+        self, db: Connection, trace_id: str, span_id: str, events: list[Event]
+    ) -> int | None:
+        """Stores the messages in log records that arrived after their span.
+
+        Returns how many were new, or None if the span is not stored.
+        """
+        if not (row := db.execute(_NODE, (node_id_of(trace_id, span_id),)).fetchone()):
+            return None
+        invocation_id, node = row[0], Caller(*row[1:])
+        if invocation_id is None:
+            return 0
+        chat = SpanChat({}, events)
+        messages = prepare_messages((*chat.inputs, *chat.outputs), Encoder(), {})
+        inputs, outputs = messages[: len(chat.inputs)], messages[len(chat.inputs) :]
+        # A message's ID depends on those before it, which may have come in another delivery.
+        answers = {payload for (payload,) in db.execute(_ANSWERS, (node.id,))}
+        writer = MessageWriter(db, invocation_id)
+        writer.add_inputs(node, inputs)
+        writer.add_outputs(node, [each for each in outputs if each.payload_json not in answers])
+        return writer.flush()
 
 
-def _unrecorded(db: Connection, spans: list[Span]) -> list[Span]:
-    return [s for s in children_first(spans) if not rows.exists(db, NODES, s.node_invocation_id)]
+def _move_lone_calls(
+    groups: dict[Any, Group], pairs: list[tuple[PreparedSpan, PreparedSpan]]
+) -> None:
+    """A client's span is a trace of its own if its framework passed it no context. This puts it
+    under the framework's span of the same call."""
+    for span, twin in pairs:
+        own, other = groups.get(span.span.trace_id), groups.get(twin.span.trace_id)
+        if not (own and other and own.is_only(span) and twin.id in other.members):
+            continue
+        if twin.span.end >= span.span.end or not other.is_only(twin):
+            other.adopt(span, twin)
+            del groups[span.span.trace_id]
 
 
-def _metadata(
-    span: Span, reading: Reading, tokens: dict[str, float], input_ids: list[str]
-) -> dict[str, Any]:
-    about = {
-        "trace_id": span.trace_id,
-        "span_id": span.span_id,
-        "parent_span_id": span.parent_span_id,
-        "name": span.name,
-        "kind": span.kind,
-        "status_message": span.status_message,
-        "scope": span.scope,
-        "resource": span.resource,
-        "links": span.links,
-        "dropped_attributes": span.dropped_attributes,
-    }
-    events = [
-        {"name": event.name, "time": moment(event.time).isoformat(), "attributes": attributes}
-        for event, attributes in reading.events
-    ]
-    metadata = {
-        "usage": tokens,
-        "attributes": reading.attributes,
-        "events": events,
-        "input_messages": input_ids,
-        "span": {name: value for name, value in about.items() if value},
-    }
-    return {name: value for name, value in metadata.items() if value}
+def _take_reported_from(span: PreparedSpan, other: PreparedSpan) -> None:
+    usage = other.call.usage
+    span.usage_is_reported_elsewhere |= bool(usage)
+    span.cost_is_reported_elsewhere |= "usd_cost" in usage
+
+
+def _find_reported_elsewhere(spans: dict[str, PreparedSpan]) -> None:
+    """Marks the spans inside one that reports usage, so that its cost wins over their estimates."""
+    children: dict[str | None, list[PreparedSpan]] = {}
+    for span in spans.values():
+        children.setdefault(span.parent_id, []).append(span)
+    reporting = [span for span in spans.values() if span.call.usage and span.id in children]
+    seen = set()
+    for outer in sorted(reporting, key=lambda span: "usd_cost" not in span.call.usage):
+        stack = [outer]
+        while stack:
+            for child in children.get(stack.pop().id, ()):
+                if child.id not in seen:
+                    seen.add(child.id)
+                    _take_reported_from(child, outer)
+                    stack.append(child)

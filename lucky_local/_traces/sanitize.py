@@ -1,4 +1,4 @@
-"""Making what a span holds fit the store. Nobody is there to mend a refused value and try again."""
+"""Makes a span's values fit the store's limits, since no caller can correct a refused one."""
 
 import base64
 import json
@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from pydantic_core import from_json
+
 from lucky_schema import jsonvalue
 
 MIB = 1024 * 1024
@@ -17,6 +19,11 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]+")
 _DEEPEST = jsonvalue.MAX_DEPTH - 10
 _FEWEST_ITEMS = 16
 _LEFT_OUT = "[cut: too large]"
+_encode_strictly = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
+# Pydantic's parser refuses more than 200 levels, so these brackets make it refuse `_DEEPEST`.
+_DEPTH_CHECK = b"[" * 10 + b"%s" + b"]" * 10
 
 
 def text(value: object) -> str:
@@ -29,32 +36,47 @@ def text(value: object) -> str:
 
 def identifier(name: object, default: str) -> str:
     """1 to 255 bytes with no control characters."""
+    if type(name) is str and len(name) < 256 and name.isascii() and name.isprintable():
+        return name.strip() or default
     line = _CONTROL.sub(" ", text(name)).strip()
     return line.encode()[:255].decode(errors="ignore") or default
 
 
-def parsed(value: Any) -> Any:
+def parse_json(value: Any) -> Any:
     """What a JSON string holds. Any other value stays as it is."""
     if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
+        try:
             return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
     return value
 
 
-class Fitter:
-    """Remembers whether it had to cut anything."""
+class Encoder:
+    """Turns values into stored JSON text. `has_cut` says whether it had to shorten any."""
 
     def __init__(self) -> None:
         self.has_cut = False
         self._values = 0
 
-    def fit(self, value: Any, most_bytes: int) -> Any:
-        """Plain JSON within the store's limits. The longest strings and lists are cut first."""
-        longest = most_bytes
+    def encode(self, value: Any, max_bytes: int) -> str:
+        """JSON within the store's limits. The longest strings and lists are cut first."""
+        # Nearly every value is plain and small, and needs no copy.
+        with suppress(TypeError, ValueError, RecursionError):
+            encoded = _encode_strictly(value)
+            data = encoded.encode()  # refuses a lone surrogate
+            if len(data) <= min(max_bytes, jsonvalue.MAX_VALUES):
+                if len(data) > 2 * _DEEPEST and data.count(b"[") + data.count(b"{") >= _DEEPEST:
+                    from_json(_DEPTH_CHECK % data)
+                return encoded
+        return jsonvalue.dumps(self._shorten(value, max_bytes))
+
+    def _shorten(self, value: Any, max_bytes: int) -> Any:
+        longest = max_bytes
         while longest >= 64:
             self._values = 0
             copy = self._copy(value, longest, 0)
-            if self._values < jsonvalue.MAX_VALUES and len(_encoded(copy)) <= most_bytes:
+            if self._values < jsonvalue.MAX_VALUES and len(_encoded(copy)) <= max_bytes:
                 return copy
             longest //= 2
         self.has_cut = True

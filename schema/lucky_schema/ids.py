@@ -1,9 +1,9 @@
 """IDs that laptops mint without asking each other."""
 
 import hashlib
-import uuid
+from json.encoder import encode_basestring
 
-from uuid_utils import uuid7
+from uuid_utils import UUID, uuid7
 
 from lucky_schema import jsonvalue
 from lucky_schema.kinds import ID
@@ -22,8 +22,12 @@ def derived_id(*content: object) -> str:
 
     Stored files and servers hold these IDs, so the derivation must never change.
     """
-    text = jsonvalue.canonical(jsonvalue.dumps(content))
+    if {str, int}.issuperset(map(type, content)):  # the canonical text, without parsing it
+        parts = [encode_basestring(p) if isinstance(p, str) else str(p) for p in content]
+        text = f"[{', '.join(parts)}]"
+    else:
+        text = jsonvalue.canonical(jsonvalue.dumps(content))
     digest = bytearray(hashlib.sha256(text.encode()).digest()[:16])
     digest[6] = digest[6] & 0x0F | 0x80  # version 8, which RFC 9562 leaves to applications
     digest[8] = digest[8] & 0x3F | 0x80
-    return str(uuid.UUID(bytes=bytes(digest)))
+    return str(UUID(bytes=bytes(digest)))

@@ -1,0 +1,99 @@
+"""Recognises two spans that report the same model call, as two instrumentors do."""
+
+from collections.abc import Hashable
+from datetime import datetime, timedelta
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from lucky_local._traces.model import to_datetime
+from lucky_local._traces.model_call import Usage, tokens_of
+from lucky_local._traces.prepared import PreparedSpan
+from lucky_local._traces.usage import STORED_USAGE, stored_usage
+from lucky_schema.kinds import TIME, stamp
+
+# Local servers and test doubles reuse response IDs, so the ID alone proves nothing.
+_MAX_APART = timedelta(seconds=10)
+_MAX_CANDIDATES = 50
+
+_CANDIDATES = f"""SELECT node_invocation_id, wf_invocation_id, end_time, node_id,
+        json_extract(metadata, '$.span.scope'), json_extract(metadata, '$.same_call_as'),
+        {STORED_USAGE}
+    FROM "NodeInvocation" WHERE response_id = ? AND end_time BETWEEN ? AND ?
+    ORDER BY end_time DESC LIMIT {_MAX_CANDIDATES}"""
+
+
+class Twin(NamedTuple):
+    """The stored node that counts a call."""
+
+    node_invocation_id: str
+    wf_invocation_id: str | None
+    usage: Usage
+
+
+def find_stored_twin(db: Connection, span: PreparedSpan) -> Twin | None:
+    if not span.call.response_id:
+        return None
+    end = to_datetime(span.span.end)
+    wanted = (span.call.response_id, stamp(end - _MAX_APART), stamp(end + _MAX_APART))
+    found = []
+    for node, invocation, its_end, name, scope, copy_of, *numbers in db.execute(
+        _CANDIDATES, wanted
+    ):
+        usage, its_end = stored_usage(numbers), TIME.decode(its_end)
+        if not copy_of and _is_same_call(span, (scope or "", name), its_end, usage):
+            found.append((abs(its_end - end), Twin(node, invocation, usage)))
+    return min(found, key=lambda each: each[0])[1] if found else None
+
+
+def pairs_in(spans: list[PreparedSpan]) -> list[tuple[PreparedSpan, PreparedSpan]]:
+    """The spans of a batch that report the same call, each pair in both orders."""
+    by_response: dict[str, list[PreparedSpan]] = {}
+    for span in sorted((s for s in spans if s.call.response_id), key=lambda s: s.span.end):
+        by_response.setdefault(span.call.response_id or "", []).append(span)
+    pairs = []
+    for candidates in by_response.values():
+        first = candidates[0]
+        for span in candidates[1:]:
+            end = to_datetime(first.span.end)
+            if _is_same_call(span, (first.span.scope, first.node_id), end, first.call.usage):
+                pairs += [(first, span), (span, first)]
+            else:
+                first = span
+    return pairs
+
+
+def nested_pairs_in(spans: list[PreparedSpan]) -> list[tuple[PreparedSpan, PreparedSpan]]:
+    """Pairs a root span with a call of another instrumentor that lasts around it.
+
+    LangChain reports no response ID for a streamed call, so tokens and answer must be equal.
+    """
+    by_result: dict[Hashable, list[PreparedSpan]] = {}
+    for span in spans:
+        if span.outputs and (tokens := tokens_of(span.call.usage)[:2]) != (0, 0):
+            by_result.setdefault((tokens, span.outputs[0].content_id), []).append(span)
+    pairs = []
+    for equal in by_result.values():
+        outer_calls: list[PreparedSpan] = []
+        for span in sorted(equal, key=lambda each: each.span.start):
+            if not span.call.response_id:
+                outer_calls.append(span)
+            elif span.parent_id is None:
+                outer_calls = [each for each in outer_calls if each.span.end >= span.span.start]
+                if outer := next((each for each in outer_calls if _encloses(each, span)), None):
+                    outer_calls.remove(outer)
+                    pairs.append((span, outer))
+    return pairs
+
+
+def _encloses(outer: PreparedSpan, inner: PreparedSpan) -> bool:
+    return outer.span.end >= inner.span.end and outer.span.scope != inner.span.scope
+
+
+def _is_same_call(span: PreparedSpan, source: tuple[str, str], end: datetime, usage: Usage) -> bool:
+    """Compares with a span of the same response ID. `source` is its scope and name."""
+    one, other = span.call.usage.get("output_tokens"), usage.get("output_tokens")
+    return (
+        source != (span.span.scope, span.node_id)
+        and abs(end - to_datetime(span.span.end)) <= _MAX_APART
+        and (one == other or not one or not other)
+    )
