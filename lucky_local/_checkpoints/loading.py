@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._checkpoints.blobs import Blobs, Cache, damaged
-from lucky_local._checkpoints.content import Content, Entry, Value, unpack, value_of
 from lucky_schema import checkpoints
 from lucky_schema.checkpoints import IS_SHOWN, UNDER
+from lucky_schema.checkpoints.blobs import Blobs, Cache, damaged
+from lucky_schema.checkpoints.content import Content, Entry, Value, unpack, value_of
 
 ERROR_IDX = -1
 """LangGraph's index for a task's error."""

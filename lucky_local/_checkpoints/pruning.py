@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._checkpoints.content import unpack
 from lucky_schema import checkpoints
 from lucky_schema.checkpoints import BLOBS, CHECKPOINTS, IS_SHOWN, UNDER, WRITES
+from lucky_schema.checkpoints.content import unpack
 
 
 class _Link(NamedTuple):

@@ -8,13 +8,13 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from lucky_local._checkpoints import loading
-from lucky_local._checkpoints.blobs import Blobs, Cache
-from lucky_local._checkpoints.content import Content, Entry, Typed, unpack
-from lucky_local._checkpoints.delta import MIN_MATCH_BYTES
 from lucky_local._checkpoints.loading import ERROR_IDX, Address, Packed
 from lucky_schema import checkpoints
 from lucky_schema.catalog import Record, Table, check_size
 from lucky_schema.checkpoints import CHECKPOINTS, LINEAGES, UNDER, WRITES
+from lucky_schema.checkpoints.blobs import Blobs, Cache
+from lucky_schema.checkpoints.content import Content, Entry, Typed, unpack
+from lucky_schema.checkpoints.delta import MIN_MATCH_BYTES
 from lucky_schema.engine import rows
 from lucky_schema.kinds import TIME, now, stamp
 

@@ -21,7 +21,7 @@ from langgraph.checkpoint.serde.jsonplus import (
 )
 from pydantic import BaseModel, SecretBytes, SecretStr
 
-from lucky_local._checkpoints.content import Typed
+from lucky_schema.checkpoints.content import Typed
 from lucky_schema.errors import InvalidInput
 
 _PLAIN = ("null", "bytes", "bytearray")

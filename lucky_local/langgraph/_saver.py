@@ -19,11 +19,11 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from lucky_local import AsyncStore, Store
 from lucky_local._checkpoints import loading, pruning, saving, threads
-from lucky_local._checkpoints.blobs import Cache
 from lucky_local._checkpoints.loading import Address, Loaded
 from lucky_local._core.operation import job_for
 from lucky_local._internal import async_database, blocking_database
 from lucky_local.langgraph import _translate
+from lucky_schema.checkpoints.blobs import Cache
 from lucky_schema.engine.jobs import Job
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import Choice, refuse

@@ -16,12 +16,12 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from lucky_local._checkpoints.blobs import MAX_VALUE_BYTES
-from lucky_local._checkpoints.content import Typed, Value
 from lucky_local._checkpoints.loading import Address, History, Loaded
 from lucky_local._checkpoints.saving import NewCheckpoint, NewWrite
 from lucky_local._checkpoints.threads import thread_name
 from lucky_local.langgraph import _foreign
+from lucky_schema.checkpoints.blobs import MAX_VALUE_BYTES
+from lucky_schema.checkpoints.content import Typed, Value
 from lucky_schema.errors import InvalidInput, warn
 from lucky_schema.kinds import ID, refuse
 from lucky_schema.users import current_user

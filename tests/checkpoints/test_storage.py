@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from langgraph.graph import START, StateGraph
 
 import lucky_local
-from lucky_local._checkpoints import blobs
 from lucky_local.langgraph import LuckySaver, _translate
+from lucky_schema.checkpoints import blobs
 from tests.checkpoints.graphs import Log, column, put, thread, values_at
 
 

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._checkpoints.delta import matches
 from lucky_schema import checkpoints
+from lucky_schema.checkpoints.delta import matches
 from lucky_schema.errors import StorageError
 
 MAX_VALUE_BYTES = 512 * 1024 * 1024

@@ -9,7 +9,7 @@ import json
 import zlib
 from typing import Any, NamedTuple
 
-from lucky_local._checkpoints.blobs import MAX_VALUE_BYTES, Blobs, damaged
+from lucky_schema.checkpoints.blobs import MAX_VALUE_BYTES, Blobs, damaged
 
 Typed = tuple[str, bytes]
 """A value as a LangGraph serializer gives it."""

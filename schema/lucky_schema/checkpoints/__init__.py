@@ -1,4 +1,4 @@
-"""What saving and syncing checkpoints share: their IDs, what needs what, and removing them."""
+"""How checkpoints are stored: their row IDs, the blobs that they need, and removing them."""
 
 import base64
 import hashlib
