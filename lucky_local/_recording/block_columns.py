@@ -25,6 +25,7 @@ class InvocationColumns(TypedDict, total=False):
     preparation: str | None
     feedback: str | None
     extras: Any
+    conversation_id: str | None
 
 
 class NodeColumns(TypedDict, total=False):

@@ -45,6 +45,7 @@ def create_workflow_invocation(
     preparation: str | None = None,
     feedback: str | None = None,
     extras: Any = None,
+    conversation_id: str | None = None,
 ) -> Write[WorkflowInvocation]:
     """Record that a version has started on an input."""
     draft = new_draft(locals())
@@ -108,6 +109,7 @@ def update_workflow_invocation(
     preparation: str | None = None,
     feedback: str | None = None,
     extras: Any = None,
+    conversation_id: str | None = None,
 ) -> Write[WorkflowInvocation]:
     """Set the fields given. A status that ends the invocation also sets `end_time`."""
     draft = INVOCATIONS.draft(locals())
@@ -130,6 +132,7 @@ def list_invocations(
     run_id: str | None = None,
     generation_id: str | None = None,
     dataset_record_id: str | None = None,
+    conversation_id: str | None = None,
     status: str | None = None,
     since: Timestamp | None = None,
     until: Timestamp | None = None,
@@ -143,6 +146,7 @@ def list_invocations(
     """
     page_bounds(limit, offset)
     filters = {
+        "conversation_id": conversation_id,
         "dataset_record_id": dataset_record_id,
         "generation_id": generation_id,
         "wf_version_id": version_names.id_for(db, wf_version_id, workflow_id),

@@ -1541,6 +1541,7 @@ class AsyncStoreMethods(AsyncNamespace):
         preparation: str | None = None,
         feedback: str | None = None,
         extras: Any = None,
+        conversation_id: str | None = None,
     ) -> WorkflowInvocation:
         """Record that a version has started on an input."""
         return await self._database.write(
@@ -1565,6 +1566,7 @@ class AsyncStoreMethods(AsyncNamespace):
                     preparation=preparation,
                     feedback=feedback,
                     extras=extras,
+                    conversation_id=conversation_id,
                 )
             )
         )
@@ -1675,6 +1677,7 @@ class AsyncStoreMethods(AsyncNamespace):
         run_id: str | None = None,
         generation_id: str | None = None,
         dataset_record_id: str | None = None,
+        conversation_id: str | None = None,
         status: str | None = None,
         since: Timestamp | None = None,
         until: Timestamp | None = None,
@@ -1694,6 +1697,7 @@ class AsyncStoreMethods(AsyncNamespace):
                 run_id=run_id,
                 generation_id=generation_id,
                 dataset_record_id=dataset_record_id,
+                conversation_id=conversation_id,
                 status=status,
                 since=since,
                 until=until,
@@ -1844,6 +1848,7 @@ class AsyncStoreMethods(AsyncNamespace):
         preparation: str | None = None,
         feedback: str | None = None,
         extras: Any = None,
+        conversation_id: str | None = None,
     ) -> WorkflowInvocation:
         """Set the fields given. A status that ends the invocation also sets `end_time`."""
         return await self._database.write(
@@ -1865,6 +1870,7 @@ class AsyncStoreMethods(AsyncNamespace):
                     preparation=preparation,
                     feedback=feedback,
                     extras=extras,
+                    conversation_id=conversation_id,
                 )
             )
         )

@@ -1495,6 +1495,7 @@ class StoreMethods(Namespace):
         preparation: str | None = None,
         feedback: str | None = None,
         extras: Any = None,
+        conversation_id: str | None = None,
     ) -> WorkflowInvocation:
         """Record that a version has started on an input."""
         return run_write(
@@ -1519,6 +1520,7 @@ class StoreMethods(Namespace):
                 preparation=preparation,
                 feedback=feedback,
                 extras=extras,
+                conversation_id=conversation_id,
             ),
         )
 
@@ -1620,6 +1622,7 @@ class StoreMethods(Namespace):
         run_id: str | None = None,
         generation_id: str | None = None,
         dataset_record_id: str | None = None,
+        conversation_id: str | None = None,
         status: str | None = None,
         since: Timestamp | None = None,
         until: Timestamp | None = None,
@@ -1639,6 +1642,7 @@ class StoreMethods(Namespace):
                 run_id=run_id,
                 generation_id=generation_id,
                 dataset_record_id=dataset_record_id,
+                conversation_id=conversation_id,
                 status=status,
                 since=since,
                 until=until,
@@ -1785,6 +1789,7 @@ class StoreMethods(Namespace):
         preparation: str | None = None,
         feedback: str | None = None,
         extras: Any = None,
+        conversation_id: str | None = None,
     ) -> WorkflowInvocation:
         """Set the fields given. A status that ends the invocation also sets `end_time`."""
         return run_write(
@@ -1806,6 +1811,7 @@ class StoreMethods(Namespace):
                 preparation=preparation,
                 feedback=feedback,
                 extras=extras,
+                conversation_id=conversation_id,
             ),
         )
 

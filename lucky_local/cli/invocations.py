@@ -38,6 +38,9 @@ def invocations(
     case: Annotated[
         str | None, typer.Option(metavar="ID", help="Only on this dataset record.")
     ] = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only of this conversation.")
+    ] = None,
     since: Since = None,
     until: Until = None,
     search: Annotated[
@@ -58,6 +61,7 @@ def invocations(
             run_id=resolve_id(store, "EvolutionRun", run),
             generation_id=resolve_id(store, "Generation", generation),
             dataset_record_id=resolve_id(store, "DatasetRecord", case),
+            conversation_id=conversation,
             status=status,
             since=since,
             until=until,
