@@ -887,13 +887,22 @@ class FilesMethods(Namespace):
         *,
         run_id: str | None = None,
         workflow_id: str | None = None,
+        force: bool = False,
         progress: Progress | None = None,
     ) -> lucky_local.ExportReport:
-        """Write the invocations of a run, a workflow or the store as a flat table, oldest first."""
+        """Write the invocations of a run, a workflow or the store as a flat table, oldest first.
+
+        An existing file is replaced, but a database or its side files only with `force`.
+        """
         from lucky_local._transfer.flat_csv import export_csv
 
         return export_csv(
-            Steps(self._database), path, run_id=run_id, workflow_id=workflow_id, progress=progress
+            Steps(self._database),
+            path,
+            run_id=run_id,
+            workflow_id=workflow_id,
+            force=force,
+            progress=progress,
         )
 
     def export_jsonl(
@@ -902,13 +911,22 @@ class FilesMethods(Namespace):
         *,
         run_id: str | None = None,
         workflow_id: str | None = None,
+        force: bool = False,
         progress: Progress | None = None,
     ) -> lucky_local.ExportReport:
-        """Write a run, a workflow or everything to a file that `import_jsonl` reads back."""
+        """Write a run, a workflow or everything to a file that `import_jsonl` reads back.
+
+        An existing file is replaced, but a database or its side files only with `force`.
+        """
         from lucky_local._transfer.exporting import export_jsonl
 
         return export_jsonl(
-            Steps(self._database), path, run_id=run_id, workflow_id=workflow_id, progress=progress
+            Steps(self._database),
+            path,
+            run_id=run_id,
+            workflow_id=workflow_id,
+            force=force,
+            progress=progress,
         )
 
     def import_audits(

@@ -8,16 +8,20 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lucky_local._readers.text import FilePath
+from lucky_schema.engine import store_files
 from lucky_schema.errors import InvalidInput, StorageError
 
 
 @contextmanager
-def replacing(file: FilePath, store: Path | None) -> Iterator[BinaryIO]:
+def replacing(file: FilePath, store: Path | None, *, force: bool = False) -> Iterator[BinaryIO]:
+    """Never a file of `store`, and a file of another database only with `force`."""
     path = Path(file).resolve()
-    if store and (path == store or str(path).startswith(f"{store}-")):
+    if store_files.is_part_of(store, path):
         raise InvalidInput(f"{file} belongs to the store itself. Name another file.", "path")
     if path.exists() and not path.is_file():
         raise InvalidInput(f"{file} is a folder or a device. Name a file.", "path")
+    if not force:
+        store_files.refuse_to_replace(path)
     partial = path.with_name(f".lucky-{secrets.token_hex(6)}.partial")
     try:
         with partial.open("xb") as stream:

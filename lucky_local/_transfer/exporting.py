@@ -60,15 +60,19 @@ def export_jsonl(
     *,
     run_id: str | None = None,
     workflow_id: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> ExportReport:
-    """Write a run, a workflow or everything to a file that `import_jsonl` reads back."""
+    """Write a run, a workflow or everything to a file that `import_jsonl` reads back.
+
+    An existing file is replaced, but a database or its side files only with `force`.
+    """
     report = steps.reporter(progress)
 
     def write(db: Connection) -> ExportReport:
         scope, marks = selection.scope_of(db, run_id, workflow_id), _Marks(db)
         tables: Counter[str] = Counter()
-        with replacing(path, steps.path) as file:
+        with replacing(path, steps.path, force=force) as file:
             file.write(export_format.header_line(Header(stamp(now()), server_of(db))))
             for done, (table, record) in enumerate(selection.selected(db, scope), 1):
                 mark = marks.of(table, str(record[table.key]))

@@ -100,9 +100,13 @@ def export_csv(
     *,
     run_id: str | None = None,
     workflow_id: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> ExportReport:
-    """Write the invocations of a run, a workflow or the store as a flat table, oldest first."""
+    """Write the invocations of a run, a workflow or the store as a flat table, oldest first.
+
+    An existing file is replaced, but a database or its side files only with `force`.
+    """
     report = steps.reporter(progress)
 
     def write(db: Connection) -> ExportReport:
@@ -111,7 +115,7 @@ def export_csv(
         (total,) = db.execute(f"SELECT count(*) {source}", values).fetchone()
         sql = f"SELECT {', '.join(_COLUMNS.values())} {source} ORDER BY start_time, rowid"
         cells = _Cells()
-        with replacing(path, steps.path) as file:
+        with replacing(path, steps.path, force=force) as file:
             # Excel reads UTF-8 only after a byte-order mark. Quotes keep a semicolon in its cell.
             table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
             table.writerow(_COLUMNS)

@@ -20,6 +20,9 @@ def export(
     as_csv: Annotated[
         bool, typer.Option("--csv", help="A flat table of invocations. Implied by FILE.csv.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace FILE even if it is another database.")
+    ] = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -35,6 +38,7 @@ def export(
             file,
             run_id=resolve_id(store, "EvolutionRun", run),
             workflow_id=resolve_id(store, "Workflow", workflow),
+            force=force,
             progress=advance,
         )
     if as_json:

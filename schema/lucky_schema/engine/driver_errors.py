@@ -19,6 +19,8 @@ def translate(error: Exception, name: str) -> PersistenceError:
         advice = " The disk may be full. Nothing of this write was kept; try again with room."
     elif code.startswith("SQLITE_BUSY"):
         advice = " Another program, such as the sqlite3 shell, has a transaction open."
+    elif code.startswith("SQLITE_READONLY"):
+        advice = " To write, copy it to a writable folder with `lucky backup`."
     elif code.startswith("SQLITE_CORRUPT"):
         advice = " Run `lucky doctor`."
     return StorageError(f"Cannot use {name}: {error}.{advice}")

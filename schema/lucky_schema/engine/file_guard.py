@@ -101,7 +101,7 @@ class FileGuard:
     def check(self) -> None:
         """Raise FileMoved unless the names still lead to the files that are open."""
         if self.has_moved():
-            raise FileMoved(f"{self.problem} This call wrote nothing. Open the store again.")
+            raise FileMoved(f"{self.problem} Nothing more is written to it. Open it again.")
 
     def has_moved(self) -> bool:
         if self._inode is not None and not self.problem:

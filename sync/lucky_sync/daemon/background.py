@@ -1,4 +1,4 @@
-"""Running sync's coroutines on a thread of their own, for programs that are doing other things."""
+"""The daemon on a thread of the user's program, for `open(sync=True)`."""
 
 import concurrent.futures.thread  # noqa: F401 (its exit hook must be older than ours, to run later)
 import logging
@@ -6,15 +6,23 @@ import os
 import threading
 from functools import partial
 
+from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.engine.loop_thread import LoopThread
-from lucky_schema.errors import PersistenceError, warn
+from lucky_schema.errors import FileMoved, PersistenceError, warn
 from lucky_sync import operations, settings, status
-from lucky_sync.daemon.loop import Daemon
+from lucky_sync.daemon.loop import Daemon, log
 from lucky_sync.local import outbox
 
 # A library says nothing unless its host has set logging up. `lucky status` has the reason.
-logging.getLogger("lucky_local.sync").addHandler(logging.NullHandler())
+log.addHandler(logging.NullHandler())
+
+
+async def _run_daemon(database: AsyncDatabase) -> None:
+    try:
+        await Daemon(database).run(stand_by=True)
+    except FileMoved as error:
+        log.warning("%s", error)
 
 
 class BackgroundSync:
@@ -23,9 +31,7 @@ class BackgroundSync:
     def __init__(self, database: Database, flush_timeout: float) -> None:
         self._database, self._flush_timeout = database, flush_timeout
         self._pid = os.getpid()
-        self._daemon: LoopThread[None] | None = LoopThread(
-            database, lambda db: Daemon(db).run(stand_by=True)
-        )
+        self._daemon: LoopThread[None] | None = LoopThread(database, _run_daemon)
         # atexit would be too late: by then Python starts no thread, and looks up no host name.
         threading._register_atexit(self.stop)  # type: ignore[attr-defined]
 

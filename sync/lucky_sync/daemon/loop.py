@@ -13,7 +13,7 @@ from tenacity import AsyncRetrying, RetryCallState, wait_random_exponential
 from watchfiles import awatch
 
 from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_schema.errors import Offline, PersistenceError, SyncError
+from lucky_schema.errors import FileMoved, Offline, PersistenceError, SyncError
 from lucky_sync import operations, settings
 from lucky_sync.local import locks, outbox, state
 from lucky_sync.outbound.push import BatchSize, Pusher
@@ -25,6 +25,7 @@ log = logging.getLogger("lucky_local.sync")
 LOOK_EVERY = 1.0
 """Seconds between looks at the outbox, for commits whose file event came early or never."""
 LOOK_AFTER_EVENT = 0.1
+FILE_CHECK_SECONDS = 0.5
 PULL_EVERY = 15.0
 LONGEST_BACKOFF = 60.0
 
@@ -35,27 +36,51 @@ class Daemon:
     ) -> None:
         self._database = database
         self._path = database.blocking.path
+        self._lock = locks.lock_beside(self._path, "daemon") if self._path else None
         self._interval, self._pull = interval, pull
         self._failures = 0
         self._problem: str | None = None
         self._batch_size = BatchSize()
 
     async def run(self, *, stand_by: bool = False) -> None:
-        """Until cancelled. If the file has a daemon, raise, or with `stand_by` wait."""
+        """Sync until cancelled, or until the file moves, which raises FileMoved.
+
+        If the file has a daemon already, raise, or with `stand_by` wait for it to end.
+        """
+        tasks = [asyncio.create_task(work) for work in (self._sync(stand_by), self._check_file())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _sync(self, stand_by: bool) -> None:
         async with self._as_the_only_daemon(stand_by):
             await self._database.write(partial(state.put, key="daemon", value=os.getpid()))
             log.info("Watching %s", self._database.blocking.name)
-            await AsyncRetrying(wait=self._backoff, retry=_any_failure)(self._serve)
+            await AsyncRetrying(wait=self._backoff, retry=_is_worth_retrying)(self._serve)
+
+    async def _check_file(self) -> None:
+        """Also while the daemon backs off or sleeps, since others wait for it to close the file."""
+        database = self._database.blocking
+        while not (database.guard and database.guard.has_moved()):
+            await asyncio.sleep(FILE_CHECK_SECONDS)
+            if self._lock and self._lock.is_locked and not os.path.exists(self._lock.lock_file):
+                self._lock.release()  # it was removed, and no longer keeps a second daemon out
+                locks.try_acquire(self._lock)
+        await self._database.lane().commits.run(database.disconnect_if_moved)
+        raise FileMoved(f"{database.guard.problem} Syncing has stopped. Start it again.")
 
     @asynccontextmanager
     async def _as_the_only_daemon(self, stand_by: bool) -> AsyncIterator[None]:
-        if self._path is None:
+        if (lock := self._lock) is None:
             yield
             return
-        lock = locks.lock_beside(self._path, "daemon")
         # `lucky status` takes the lock for an instant, so one failed try proves nothing.
         tries = 0
-        while not locks.try_to_take(lock):
+        while not locks.try_acquire(lock):
             if (tries := tries + 1) > 5 and not stand_by:
                 pid = await self._database.read(partial(state.get, key="daemon"))
                 raise SyncError(f"A daemon is already syncing {self._path} (process {pid}).")
@@ -136,8 +161,9 @@ class Daemon:
         return wait
 
 
-def _any_failure(attempt: RetryCallState) -> bool:
-    return attempt.outcome is not None and isinstance(attempt.outcome.exception(), Exception)
+def _is_worth_retrying(attempt: RetryCallState) -> bool:
+    error = attempt.outcome.exception() if attempt.outcome else None
+    return isinstance(error, Exception) and not isinstance(error, FileMoved)
 
 
 @asynccontextmanager

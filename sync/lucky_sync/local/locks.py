@@ -1,4 +1,4 @@
-"""Locks between processes that are held across the network: turns to sync, and being the daemon."""
+"""Locks among processes that are held during network calls: the sync lock and the daemon lock."""
 
 import asyncio
 import threading
@@ -16,7 +16,7 @@ def lock_beside(path: Path, purpose: str) -> FileLock:
     return FileLock(f"{path}-{purpose}", thread_local=False)
 
 
-def try_to_take(lock: FileLock) -> bool:
+def try_acquire(lock: FileLock) -> bool:
     with suppress(Timeout):
         lock.acquire(blocking=False)
     return lock.is_locked
@@ -26,9 +26,12 @@ def is_taken(path: Path, purpose: str) -> bool:
     lock = lock_beside(path, purpose)
     if not Path(lock.lock_file).exists():
         return False
-    taken = not try_to_take(lock)
-    lock.release()
-    return taken
+    try:
+        return not try_acquire(lock)
+    except OSError:  # a read-only folder, where no daemon could work
+        return False
+    finally:
+        lock.release()
 
 
 @asynccontextmanager
@@ -37,10 +40,10 @@ async def holding(
 ) -> AsyncIterator[None]:
     """Wait for the lock without stopping the event loop. `on_wait` is told if there is a wait."""
     try:
-        if not try_to_take(lock):
+        if not try_acquire(lock):
             if on_wait:
                 on_wait()
-            while not try_to_take(lock):
+            while not try_acquire(lock):
                 await asyncio.sleep(0.05)
         yield
     finally:
