@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 _DERIVED_VERSION = re.compile(r"(wf_ver_[0-9a-f]{8})-[0-9a-f]{4}-8[0-9a-f-]{21}")
@@ -29,6 +30,13 @@ def dollars(usd: float, places: int = 4) -> str:
     return f"{'-' if usd < 0 else ''}${digits}"
 
 
+def cost_totals(parts: Iterable[Any]) -> tuple[float, float, int]:
+    """The arguments of `cost_text` for the sum of results that have those three fields."""
+    each = [(p.usd_cost, p.estimated_usd_cost, p.unknown_cost_calls) for p in parts]
+    usd, estimated, unknown = (sum(column) for column in zip((0.0, 0.0, 0), *each, strict=True))
+    return usd, estimated, int(unknown)
+
+
 def cost_text(
     usd: float, estimated_usd_cost: float = 0, unknown_cost_calls: int = 0, places: int = 4
 ) -> str:
@@ -39,6 +47,13 @@ def cost_text(
     if usd:
         return f"{known} + {unknown_cost_calls:,} unknown"
     return "unknown" if unknown_cost_calls == 1 else f"unknown ({unknown_cost_calls:,} calls)"
+
+
+def dropped_notice(attributes: int, sender: str = "The program that sent these spans") -> str:
+    return (
+        f"{sender} dropped {count(attributes, 'attribute')}, so messages, tokens or cost may be "
+        "missing. Use lucky_local.otel.instrument(), or raise its OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+    )
 
 
 def duration(seconds: float) -> str:

@@ -7,21 +7,29 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import store_method
-from lucky_local._recording import messages
-from lucky_local._recording.cost_sql import TOKENS_SQL
+from lucky_local._recording import cost_sql, messages, retries
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
 from lucky_schema.engine import rows
 from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation
 from lucky_sync.local import outbox
 
-_NODES = f"""SELECT {NODES.select_list}, {", ".join(TOKENS_SQL)} FROM {NODES.quoted}
-    WHERE wf_invocation_id = ? ORDER BY +start_time, attempt_no, node_invocation_id"""
+# `order` is the recorder's, for spans that started at the same time.
+_NODES = f"""SELECT {NODES.select_list}, {", ".join(cost_sql.TOKENS_SQL)}, {cost_sql.NODE_UNKNOWN}
+    FROM {NODES.quoted} WHERE wf_invocation_id = ? ORDER BY +start_time,
+        iif(json_type(metadata, '$.span') = 'object', json_extract(metadata, '$.order'), NULL),
+        attempt_no, node_invocation_id"""
+_COST = f"""SELECT {cost_sql.invocation_cost("i")}, {cost_sql.estimated_cost("i")},
+    {cost_sql.unknown_cost_calls("i")} FROM "WorkflowInvocation" AS i WHERE wf_invocation_id = ?"""
 
 
 @dataclass(frozen=True)
 class TraceNode:
-    """One of a node's `attempts`. It is a `retry` if the one before it failed."""
+    """One of the `attempts` runs of a node. It is a `retry` only if it repeats one that failed.
+
+    `unknown_cost_calls` is 1 for a model call of unknown cost. `dropped_attributes` counts those
+    that the program which sent its span left out.
+    """
 
     node: NodeInvocation
     depth: int
@@ -31,6 +39,14 @@ class TraceNode:
     input_tokens: int
     output_tokens: int
     messages: list[Message]
+    retried: bool = False
+    estimated_usd_cost: float = 0.0
+    unknown_cost_calls: int = 0
+    dropped_attributes: int = 0
+
+    @property
+    def usd_cost(self) -> float:
+        return self.node.usd_cost
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,8 @@ class Trace:
 
     A flat list can be printed, compared and made JSON at any depth. `messages` has those that
     came from none of the nodes. `usd_cost` is the invocation's, or its nodes' if that is more.
+    `estimated_usd_cost` is the part of it that is estimated from tokens, and `unknown_cost_calls`
+    counts the calls whose cost it lacks.
     """
 
     invocation: WorkflowInvocation
@@ -51,6 +69,8 @@ class Trace:
     pruned: bool
     nodes: list[TraceNode]
     messages: list[Message]
+    estimated_usd_cost: float = 0.0
+    unknown_cost_calls: int = 0
 
 
 @store_method("trace")
@@ -58,27 +78,34 @@ def trace(db: Connection, wf_invocation_id: str) -> Trace:
     """An invocation with all its nodes and messages."""
     invocation = rows.load(db, INVOCATIONS, wf_invocation_id)
     key = invocation.wf_invocation_id
-    nodes, tokens = {}, {}
-    for *stored, tokens_in, tokens_out in db.execute(_NODES, (key,)):
+    nodes, tokens, unknown = {}, {}, {}
+    for *stored, tokens_in, tokens_out, is_unknown in db.execute(_NODES, (key,)):
         node = NODES.load(stored)
         nodes[node.node_invocation_id] = node
         tokens[node.node_invocation_id] = round(tokens_in), round(tokens_out)
+        unknown[node.node_invocation_id] = is_unknown
     said: dict[str | None, list[Message]] = defaultdict(list)
     for message in messages.history(db, key):
         origin = message.origin_invocation_id
         said[origin if origin in nodes else None].append(message)
     attempts = Counter(node.node_id for node in nodes.values())
-    failed = {(node.node_id, node.attempt_no) for node in nodes.values() if node.status == "failed"}
+    failure_by_retry = retries.find(list(nodes.values()))
+    retried = set(failure_by_retry.values())
+    usd_cost, estimated_usd_cost, unknown_cost_calls = db.execute(_COST, (key,)).fetchone()
     tree = [
         TraceNode(
             node=node,
             depth=depth,
             attempts=attempts[node.node_id],
-            retry=(node.node_id, node.attempt_no - 1) in failed,
+            retry=node.node_invocation_id in failure_by_retry,
             seconds=seconds(node),
             input_tokens=tokens[node.node_invocation_id][0],
             output_tokens=tokens[node.node_invocation_id][1],
             messages=said[node.node_invocation_id],
+            retried=node.node_invocation_id in retried,
+            estimated_usd_cost=node.usd_cost if node.cost_status == "estimated" else 0.0,
+            unknown_cost_calls=unknown[node.node_invocation_id],
+            dropped_attributes=_dropped_attributes(node),
         )
         for node, depth in _in_tree_order(nodes)
     ]
@@ -87,7 +114,9 @@ def trace(db: Connection, wf_invocation_id: str) -> Trace:
         score=invocation.score,
         error=_error(invocation),
         seconds=seconds(invocation),
-        usd_cost=max(invocation.usd_cost, sum(node.usd_cost for node in nodes.values())),
+        usd_cost=usd_cost,
+        estimated_usd_cost=estimated_usd_cost,
+        unknown_cost_calls=unknown_cost_calls,
         input_tokens=sum(each.input_tokens for each in tree),
         output_tokens=sum(each.output_tokens for each in tree),
         pruned=outbox.entry(db, (INVOCATIONS.name, key)).pruned_at is not None,
@@ -106,6 +135,12 @@ def _error(invocation: WorkflowInvocation) -> Any:
     if invocation.status == "completed" or not isinstance(extras, dict):
         return None
     return extras.get("lucky_error", extras.get("error"))
+
+
+def _dropped_attributes(node: NodeInvocation) -> int:
+    span = node.metadata_.get("span") if isinstance(node.metadata_, dict) else None
+    dropped = span.get("dropped_attributes") if isinstance(span, dict) else None
+    return dropped if isinstance(dropped, int) else 0
 
 
 def _in_tree_order(nodes: dict[str, NodeInvocation]) -> Iterator[tuple[NodeInvocation, int]]:

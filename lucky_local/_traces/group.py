@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from lucky_local._core.formatting import dropped_notice
 from lucky_local._recording import nodes
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.workflows import VERSIONS
@@ -193,11 +194,8 @@ class Group:
                 )
             if span.dropped_attributes and not self._batch.has_warned_of_dropped:
                 self._batch.has_warned_of_dropped = True
-                self._batch.notify(
-                    f"The program that sent {span} dropped {span.dropped_attributes:,} of its "
-                    "attributes, so messages, tokens or cost may be missing. Use "
-                    "lucky_local.otel.instrument(), or raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT there."
-                )
+                sender = f"The program that sent {span}"
+                self._batch.notify(dropped_notice(span.dropped_attributes, sender))
 
 
 def _root_of(spans: list[PreparedSpan], trace_id: str) -> PreparedSpan | None:

@@ -14,6 +14,21 @@ class Dollars(float):
         return formatting.dollars(float(self))
 
 
+class _MarkedDollars(Dollars):
+    text: str
+
+    def __format__(self, spec: str) -> str:
+        return self.text
+
+
+def cost(*parts: Any) -> Dollars:
+    """The sum of anything that has `usd_cost`, `estimated_usd_cost` and `unknown_cost_calls`."""
+    totals = formatting.cost_totals(parts)
+    cell = _MarkedDollars(totals[0])
+    cell.text = formatting.cost_text(*totals)
+    return cell
+
+
 class Seconds(float):
     def __format__(self, spec: str) -> str:
         return formatting.duration(float(self))

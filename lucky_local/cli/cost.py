@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from lucky_local.cli import listing, output
+from lucky_local.cli import cells, listing, output
 from lucky_local.cli.cells import Dollars
 from lucky_local.cli.listing import RunFilter, Since, Until, WorkflowFilter, resolve_id
 from lucky_local.cli.options import Db, Json, open_store
@@ -43,7 +43,7 @@ def cost(
         (
             (
                 label,
-                Dollars(sum(line.usd_cost for line in group)),
+                cells.cost(*group),
                 sum(line.node_invocations for line in group),
                 sum(line.input_tokens for line in group),
                 sum(line.output_tokens for line in group),
@@ -52,7 +52,20 @@ def cost(
         ),
         "No cost is recorded.",
     )
-    if unitemized := sum(line.unitemized_usd_cost for line in lines):
+    if estimated := sum(line.estimated_usd_cost for line in lines):
+        output.say(f"\n~ marks an estimate: {Dollars(estimated)} is priced from tokens.")
+    if unknown := sum(line.unknown_cost_calls for line in lines):
+        output.say(
+            f"\nThe total lacks {output.count(unknown, 'call')} of unknown cost. To price future "
+            "calls of your own models, set LUCKY_PRICES or call lucky_local.set_prices()."
+        )
+    unitemized = sum(line.unitemized_usd_cost for line in lines)
+    if unitemized < 0:
+        output.say(
+            f"\n{Dollars(-unitemized)} is taken off, where an invocation reported less than its "
+            "nodes' estimates."
+        )
+    elif unitemized:
         output.say(
             f"\n{Dollars(unitemized)} of this is on no node, so it has no model or tokens: it was "
             "recorded on the invocation alone, or the nodes were pruned."

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from lucky_local import Store, Trace, WorkflowVersion
+from lucky_local._internal import formatting
 from lucky_local.cli import listing, output, runs
-from lucky_local.cli.cells import Dollars, error_text, lines_of, preview, took
+from lucky_local.cli.cells import Dollars, cost, error_text, lines_of, preview, took
 from lucky_local.cli.options import Db, Json, open_store
 from lucky_local.cli.tree import print_tree
 
@@ -60,7 +61,7 @@ def _print_fields(fields: Iterable[tuple[str, Any]], in_full: bool) -> None:
         if isinstance(value, datetime | Dollars):
             pairs.append((label, value))
         elif value is not None:
-            first, *rest = lines_of(value, in_full or label.endswith("_id"))
+            first, *rest = lines_of(value, in_full or label.endswith(("_id", "Conversation")))
             pairs += [(label, first), *(("", line) for line in rest)]
     output.facts(pairs)
 
@@ -74,10 +75,11 @@ def _print_invocation(trace: Trace, in_full: bool) -> None:
         "Version": row.wf_version_id,
         "Run": row.run_id,
         "Case": row.dataset_record_id,
+        "Conversation": row.conversation_id,
         "Status": row.status,
         "Started": row.start_time,
         "Took": None if trace.seconds is None else f"{took(trace.seconds)}",
-        "Cost": Dollars(trace.usd_cost),
+        "Cost": cost(trace),
         "Tokens": tokens if has_tokens else None,
         "Score": trace.score,
         "Fitness": row.fitness if in_full or trace.score is None else None,
@@ -91,6 +93,10 @@ def _print_invocation(trace: Trace, in_full: bool) -> None:
     _print_fields(fields.items(), in_full)
     output.say()
     print_tree(trace, in_full)
+    if trace.estimated_usd_cost:
+        output.say("\n~ marks a cost that is estimated from tokens.")
+    if dropped := sum(step.dropped_attributes for step in trace.nodes):
+        output.say(f"\nWarning: {formatting.dropped_notice(dropped)}")
     if trace.pruned:
         output.say("Its nodes and messages were pruned. `lucky pull --workflow ID` restores them.")
     elif not (trace.nodes or trace.messages):

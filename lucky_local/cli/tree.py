@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lucky_local import Message, Trace, TraceNode
 from lucky_local.cli import output
-from lucky_local.cli.cells import Dollars, Seconds, error_text, lines_of
+from lucky_local.cli.cells import Seconds, cost, error_text, lines_of
 
 _MAX_INDENT = 20
 
@@ -60,17 +60,21 @@ def _branches(trace: Trace, in_full: bool) -> Iterator[_Branch]:
 def _heading(step: TraceNode, began: datetime) -> str:
     node = step.node
     parts = [node.node_id]
-    if step.attempts > 1:
+    if step.retry or step.retried:
         parts.append(f"({'retry, ' if step.retry else ''}attempt {node.attempt_no})")
     parts += [node.status, f"at {Seconds((node.start_time - began).total_seconds())}"]
     if step.seconds is not None:
         parts.append(f"took {Seconds(step.seconds)}")
     if node.model:
         parts.append(node.model)
-    if node.usd_cost:
-        parts.append(f"{Dollars(node.usd_cost)}")
+    if step.unknown_cost_calls:
+        parts.append("cost unknown")
+    elif node.usd_cost:
+        parts.append(f"{cost(step)}")
     if step.input_tokens or step.output_tokens:
         parts.append(f"{step.input_tokens:,} in, {step.output_tokens:,} out")
+    if step.dropped_attributes:
+        parts.append(f"[{output.count(step.dropped_attributes, 'attribute')} dropped]")
     return output.cell("  ".join(parts))
 
 

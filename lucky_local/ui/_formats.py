@@ -88,6 +88,13 @@ def money(usd: float | None) -> str:
     return formatting.dollars(usd, 2 if abs(usd) >= 1 else 4) if usd else NOTHING
 
 
+def cost(parts: Any) -> str:
+    """A result's cost, or a list's total, marked where it is estimated or incomplete."""
+    usd, estimated, unknown = formatting.cost_totals(parts if isinstance(parts, list) else [parts])
+    places = 2 if abs(usd) >= 1 else 4
+    return formatting.cost_text(usd, estimated, unknown, places) if usd or unknown else NOTHING
+
+
 def seconds(value: float | None) -> str:
     return NOTHING if value is None else formatting.duration(value)
 
@@ -117,6 +124,16 @@ FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
         *(block, formatting.clip, formatting.count, formatting.unwrapped, preview, short),
-        *(clock, milliseconds, money, number, score, seconds, took),
+        *(
+            formatting.dropped_notice,
+            clock,
+            cost,
+            milliseconds,
+            money,
+            number,
+            score,
+            seconds,
+            took,
+        ),
     )
 }

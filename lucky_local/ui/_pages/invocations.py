@@ -17,6 +17,7 @@ def invocations(context: PageContext) -> Response:
         run_id=context.get("run"),
         generation_id=context.get("generation"),
         dataset_record_id=context.get("case"),
+        conversation_id=context.get("conversation"),
         status=context.get("status"),
         since=context.since,
         search=context.get("q"),

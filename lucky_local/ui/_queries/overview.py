@@ -9,6 +9,7 @@ from lucky_local._audits.lag import lag_over_time as lag_over_time
 from lucky_local._audits.values import IS_DECISION
 from lucky_local._datasets import summaries
 from lucky_local._evolution.runs import GENERATIONS
+from lucky_local._recording import cost_sql
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
 from lucky_schema.engine import rows
@@ -65,15 +66,20 @@ class Results(NamedTuple):
     failed: int
     mean_score: float | None
     usd_cost: float
+    estimated_usd_cost: float
+    unknown_cost_calls: int
     is_partial: bool
 
 
 def results(db: Connection, wf_version_id: str, most: int | None) -> Results:
-    latest = 'FROM "WorkflowInvocation" WHERE wf_version_id = ?1 ORDER BY start_time DESC'
+    latest = 'FROM "WorkflowInvocation" AS i WHERE wf_version_id = ?1 ORDER BY start_time DESC'
     sql = f"""WITH latest AS MATERIALIZED (
-            SELECT {SCORE_SQL} AS score, status, usd_cost {latest} LIMIT coalesce(?2, -1))
+            SELECT {SCORE_SQL} AS score, status, {cost_sql.invocation_cost("i")} AS cost,
+                {cost_sql.estimated_cost("i")} AS estimated,
+                {cost_sql.unknown_cost_calls("i")} AS unknown
+            {latest} LIMIT coalesce(?2, -1))
         SELECT count(*), count(*) - count(score), count(*) FILTER (WHERE status = 'failed'),
-            avg(score), total(usd_cost),
+            avg(score), total(cost), total(estimated), coalesce(sum(unknown), 0),
             ?2 IS NOT NULL AND (SELECT 1 {latest} LIMIT 1 OFFSET coalesce(?2, 0)) IS NOT NULL
         FROM latest"""
     return Results(*db.execute(sql, (wf_version_id, most)).fetchone())
