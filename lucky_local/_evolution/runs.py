@@ -62,7 +62,8 @@ def _end_run(stored: Record, changes: Record) -> None:
 
 def _has_ended(run: Record) -> AlreadyFinished:
     advice = "Call resume_run() first" if run["status"] == "interrupted" else "Create another"
-    return AlreadyFinished(f"Run {run['run_id']!r} is {run['status']!s}. {advice}.", ["status"])
+    message = f"Run {run['run_id']!r} is {run['status']!s}. {advice}."
+    return AlreadyFinished(message, ["status"], RUNS.load(run.values()))
 
 
 @store_method("evolution.resume_run")
@@ -84,7 +85,7 @@ def stop_run(run_id: str) -> Write[EvolutionRun]:
     stored = rows.require(db, RUNS, run_id)
     if stored["status"] not in ("running", "interrupted"):
         message = f"Run {run_id!r} is {stored['status']!s}, so there is nothing to stop."
-        raise AlreadyFinished(message, ["status"])
+        raise AlreadyFinished(message, ["status"], RUNS.load(stored.values()))
     return perform(complete_run(run_id, "interrupted"), db)
 
 

@@ -1,66 +1,93 @@
-"""The `invocation` and `node` blocks, which record times, links, cost and failure."""
+"""The objects that `store.invocation(...)` and `run.node(...)` give to the body of a `with`."""
 
-import traceback
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    asynccontextmanager,
-    contextmanager,
-)
-from contextvars import ContextVar
-from sqlite3 import Connection
-from typing import Any, TypeVar, Unpack, cast
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, Unpack
 
 from lucky_local._core.operation import Write, job_for
-from lucky_local._recording import block_writes, messages
+from lucky_local._recording import block_writes
 from lucky_local._recording.block_columns import MessageColumns, NodeColumns
+from lucky_local._recording.block_lifecycle import AsyncRecording, Recording, write, write_async
+from lucky_local._recording.current_block import innermost_block
 from lucky_local._recording.flush_hooks import after_last_writes
+from lucky_local._recording.messages import MESSAGES
+from lucky_local._recording.outcomes import Outcome
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
-from lucky_schema.engine.jobs import Job
-from lucky_schema.errors import InvalidInput
+from lucky_schema.errors import warn
+from lucky_schema.lenient import Warn
 from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation, WorkflowVersion
-
-B = TypeVar("B", bound="Block")
-
-_LONGEST_ERROR_TEXT = 20_000
-
-current_block: "ContextVar[Block | None]" = ContextVar("lucky_block", default=None)
-"""The innermost block that the caller is in, for integrations that attach to it."""
 
 
 class Block:
     """What invocations and nodes share, on both stores."""
 
     # Slots, so that a misspelt result is an error and not a value that is silently dropped.
-    __slots__ = ("_database", "_given", "extras", "output", "row", "usd_cost")
+    __slots__ = (
+        *("_blocking", "_database", "_given", "_is_open", "_is_used", "_outer", "_unsaved"),
+        *("extras", "output", "row", "usd_cost"),
+    )
     _database: Any
     row: Any
 
     def __init__(self, database: Database | AsyncDatabase, given: dict[str, Any]) -> None:
         self._database = database
+        self._blocking = database.blocking if isinstance(database, AsyncDatabase) else database
         self._given = given
+        self._is_open = False
+        self._outer: Block | None = None
+        self._is_used = False
+        """A node or span has attached itself. A node from `pending_nodes` is stored only then."""
+        self._unsaved: tuple[dict[str, Any], ...] = ()
+        """Messages that have no invocation to belong to. They go in the node's `extras`."""
         self.output: Any = None
         self.usd_cost: float | None = None
         self.extras: Any = None
 
-    def _enter(self) -> Write[Any]:
+    def _enter(self, warn: Warn) -> Write[Any]:
         raise NotImplementedError
 
-    def _leave(self, results: dict[str, Any], error: dict[str, str] | None) -> Write[Any]:
-        raise NotImplementedError
-
-    def _results(self) -> dict[str, Any]:
+    def _leave(self, database: Database, outcome: Outcome, warn: Warn) -> Write[Any]:
         raise NotImplementedError
 
     def _message_links(self) -> dict[str, Any]:
         """The columns that tie a message to this block."""
         raise NotImplementedError
 
-    def _message(self, role: str, payload: Any, columns: MessageColumns) -> Job[Message]:
-        given: dict[str, Any] = {**self._message_links(), **columns}
-        return job_for(messages.save(role=role, payload=payload, **given))
+    def _message_columns(self, role: str, payload: Any, columns: MessageColumns) -> dict[str, Any]:
+        if not _MESSAGE_KEYWORDS.issuperset(columns):
+            unknown = min(columns.keys() - _MESSAGE_KEYWORDS)
+            raise TypeError(f"message() got an unexpected keyword argument {unknown!r}")
+        return {**self._message_links(), **columns, "role": role, "payload": payload}
+
+    def _save(self, role: str, payload: Any, columns: MessageColumns) -> Message:
+        given = self._message_columns(role, payload, columns)
+        if given["wf_invocation_id"] is None:
+            return self._keep_unsaved(given)
+        losses: list[str] = []
+        message = write(self._blocking, job_for(block_writes.save_message(given, losses.append)))
+        for loss in losses:
+            warn(loss)
+        return message
+
+    async def _save_async(self, role: str, payload: Any, columns: MessageColumns) -> Message:
+        given = self._message_columns(role, payload, columns)
+        if given["wf_invocation_id"] is None:
+            return self._keep_unsaved(given)
+        losses: list[str] = []
+        job = job_for(block_writes.save_message(given, losses.append))
+        message = await write_async(self._database, job)
+        for loss in losses:
+            warn(loss)
+        return message
+
+    def _keep_unsaved(self, given: dict[str, Any]) -> Message:
+        values = block_writes.message_draft(given | {"wf_invocation_id": "none"}, warn).values
+        self._unsaved += ({"role": values["role"], "payload": values["payload"]},)
+        return MESSAGES.build(values | {"wf_invocation_id": None, "seq": len(self._unsaved)})
+
+
+_MESSAGE_KEYWORDS = frozenset(("wf_invocation_id", *MessageColumns.__annotations__))
 
 
 class BaseInvocation(Block):
@@ -72,7 +99,7 @@ class BaseInvocation(Block):
     def __init__(self, database: Database | AsyncDatabase, given: dict[str, Any]) -> None:
         super().__init__(database, given)
         self.fitness: Any = None
-        self.actual_output: str | None = None
+        self.actual_output: Any = None
         self.feedback: str | None = None
 
     @property
@@ -82,21 +109,20 @@ class BaseInvocation(Block):
 
     def _node_columns(self, node_id: str, columns: NodeColumns) -> dict[str, Any]:
         given = {**columns, "wf_invocation_id": self.wf_invocation_id, "node_id": node_id}
-        outer = current_block.get()
-        if isinstance(outer, BaseNode) and outer.row.wf_invocation_id == self.wf_invocation_id:
+        outer = innermost_block()
+        if isinstance(outer, BaseNode) and outer.wf_invocation_id == self.wf_invocation_id:
             given.setdefault("parent_node_invocation_id", outer.node_invocation_id)
         return given
 
-    def _enter(self) -> Write[WorkflowInvocation]:
-        return block_writes.enter(self._given)
+    def _enter(self, warn: Warn) -> Write[WorkflowInvocation]:
+        return block_writes.enter(self._given, warn)
 
-    def _leave(self, results: dict[str, Any], error: dict[str, str] | None) -> Write[Any]:
-        leave = block_writes.leave(self.wf_invocation_id, results, error)
-        return after_last_writes(self._database, self.wf_invocation_id, leave)
-
-    def _results(self) -> dict[str, Any]:
+    def _leave(self, database: Database, outcome: Outcome, warn: Warn) -> Write[Any]:
         names = ("usd_cost", "fitness", "actual_output", "feedback", "extras")
-        return {"workflow_output": self.output} | {name: getattr(self, name) for name in names}
+        results = {"workflow_output": self.output} | {name: getattr(self, name) for name in names}
+        row_id = self.wf_invocation_id
+        leave = block_writes.leave(row_id, results, outcome.error, outcome.marks, warn)
+        return after_last_writes(database, row_id, leave)
 
     def _message_links(self) -> dict[str, Any]:
         return {"wf_invocation_id": self.wf_invocation_id}
@@ -120,15 +146,22 @@ class BaseNode(Block):
         """The ID of this attempt's row."""
         return self.row.node_invocation_id
 
-    def _enter(self) -> Write[NodeInvocation]:
-        return block_writes.enter_node(self._given)
-
-    def _leave(self, results: dict[str, Any], error: dict[str, str] | None) -> Write[Any]:
-        return block_writes.leave_node(self.node_invocation_id, results, error)
+    @property
+    def wf_invocation_id(self) -> str | None:
+        """The ID of its invocation. A scorer's node has none."""
+        return self.row.wf_invocation_id
 
     def _results(self) -> dict[str, Any]:
         names = ("output", "usd_cost", "summary", "model", "files", "metadata", "extras")
         return {name: getattr(self, name) for name in names}
+
+    def _enter(self, warn: Warn) -> Write[NodeInvocation]:
+        return block_writes.enter_node(self._given, warn)
+
+    def _leave(self, database: Database, outcome: Outcome, warn: Warn) -> Write[Any]:
+        marks = outcome.marks | {"messages": self._unsaved} if self._unsaved else outcome.marks
+        row_id = self.node_invocation_id
+        return block_writes.leave_node(row_id, self._results(), outcome.error, marks, warn)
 
     def _message_links(self) -> dict[str, Any]:
         return {
@@ -155,11 +188,11 @@ class Invocation(BaseInvocation):
         A node that is opened inside another is its child. Keywords are those of
         `store.nodes.create_node_invocation_start`.
         """
-        return recording(Node(self._database, self._node_columns(node_id, columns)))
+        return Recording(Node(self._database, self._node_columns(node_id, columns)))
 
     def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
         """Save a message of this invocation. Keywords are those of `store.messages.save`."""
-        return self._database.write(self._message(role, payload, columns))
+        return self._save(role, payload, columns)
 
 
 class Node(BaseNode):
@@ -175,7 +208,7 @@ class Node(BaseNode):
 
     def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
         """Save a message from this node. Keywords are those of `store.messages.save`."""
-        return self._database.write(self._message(role, payload, columns))
+        return self._save(role, payload, columns)
 
 
 class AsyncInvocation(BaseInvocation):
@@ -192,11 +225,11 @@ class AsyncInvocation(BaseInvocation):
         A node that is opened inside another is its child. Keywords are those of
         `store.nodes.create_node_invocation_start`.
         """
-        return recording_async(AsyncNode(self._database, self._node_columns(node_id, columns)))
+        return AsyncRecording(AsyncNode(self._database, self._node_columns(node_id, columns)))
 
     async def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
         """Save a message of this invocation. Keywords are those of `store.messages.save`."""
-        return await self._database.write(self._message(role, payload, columns))
+        return await self._save_async(role, payload, columns)
 
 
 class AsyncNode(BaseNode):
@@ -207,108 +240,7 @@ class AsyncNode(BaseNode):
 
     async def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
         """Save a message from this node. Keywords are those of `store.messages.save`."""
-        return await self._database.write(self._message(role, payload, columns))
-
-
-@contextmanager
-def recording(block: B) -> Iterator[B]:
-    write, outer = block._database.write, current_block.get()
-    writes = _Writes(block)
-    try:
-        write(writes.enter())
-        current_block.set(block)
-        writes.in_body = True
-        yield block
-        block.row = write(writes.leave())
-    except BaseException as failure:
-        if writes.must_record(failure):
-            with _noting_errors_on(failure):
-                write(writes.fail(failure))
-        raise
-    finally:
-        current_block.set(outer)
-
-
-@asynccontextmanager
-async def recording_async(block: B) -> AsyncIterator[B]:
-    write, outer = block._database.write, current_block.get()
-    writes = _Writes(block)
-    try:
-        await write(writes.enter())
-        current_block.set(block)
-        writes.in_body = True
-        yield block
-        block.row = await write(writes.leave())
-    except BaseException as failure:
-        if writes.must_record(failure):
-            with _noting_errors_on(failure):
-                await write(writes.fail(failure), despite_cancellation=True)
-        raise
-    finally:
-        current_block.set(outer)
-
-
-class _Writes:
-    """The writes of one block. Ctrl-C or a cancellation during its first or last leaves open
-    whether that was committed, so the write that records the failure looks."""
-
-    def __init__(self, block: Block) -> None:
-        self.in_body = False
-        self._block = block
-
-    def enter(self) -> Job[None]:
-        job = job_for(self._block._enter())
-
-        def enter(db: Connection) -> None:
-            self._block.row = job(db)
-
-        return enter
-
-    def leave(self) -> Job[Any]:
-        self.in_body = False
-        return job_for(self._block._leave(self._block._results(), None))
-
-    def must_record(self, failure: BaseException) -> bool:
-        """Not a refusal to enter, such as AlreadyFinished: that row is another run's."""
-        return hasattr(self._block, "row") or not isinstance(failure, Exception)
-
-    def fail(self, failure: BaseException) -> Job[None]:
-        block, error = self._block, _described(failure)
-        # A first write that is still under way has not yet said which row it made.
-        ready = self._failing(error) if hasattr(block, "row") else None
-
-        def fail(db: Connection) -> None:
-            if self.in_body or (hasattr(block, "row") and block_writes.is_running(db, block.row)):
-                block.row = (ready or self._failing(error))(db)
-
-        return fail
-
-    def _failing(self, error: dict[str, str]) -> Job[Any]:
-        """Keeps each result that can be stored: money spent still counts."""
-        results = self._block._results()
-        while True:
-            try:
-                return job_for(self._block._leave(results, error))
-            except InvalidInput as refusal:
-                del results[cast(str, refusal.field)]
-
-
-def _described(failure: BaseException) -> dict[str, str]:
-    told = traceback.TracebackException.from_exception(failure)
-    return {
-        "type": type(failure).__name__,
-        "message": str(told)[:_LONGEST_ERROR_TEXT],
-        "traceback": "".join(told.format())[-_LONGEST_ERROR_TEXT:],
-    }
-
-
-@contextmanager
-def _noting_errors_on(failure: BaseException) -> Iterator[None]:
-    """The user's exception goes on, even if it cannot be recorded."""
-    try:
-        yield
-    except Exception as error:
-        failure.add_note(f"lucky-local could not record this failure: {error}")
+        return await self._save_async(role, payload, columns)
 
 
 def invocation(
@@ -317,7 +249,7 @@ def invocation(
     version: WorkflowVersion | str,
     columns: Mapping[str, Any],
 ) -> AbstractContextManager[Invocation]:
-    return recording(Invocation(database, _invocation_columns(wf_invocation_id, version, columns)))
+    return Recording(Invocation(database, _invocation_columns(wf_invocation_id, version, columns)))
 
 
 def async_invocation(
@@ -327,7 +259,7 @@ def async_invocation(
     columns: Mapping[str, Any],
 ) -> AbstractAsyncContextManager[AsyncInvocation]:
     given = _invocation_columns(wf_invocation_id, version, columns)
-    return recording_async(AsyncInvocation(database, given))
+    return AsyncRecording(AsyncInvocation(database, given))
 
 
 def _invocation_columns(

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from lucky_local._core.operation import Write, job_for
-from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 
 T = TypeVar("T")
 
 last_writers: list[Callable[[Database, str], None]] = []
-"""Each gets the database, with its transaction open, and the invocation's ID. None may raise."""
+"""Each gets the database, with its transaction open, and the ID of the invocation, or of a node
+that has none. None may raise."""
 
 before_close: list[Callable[[Database], None]] = []
 """Each gets the database of a store that is about to push and close. None may raise."""
@@ -21,11 +21,9 @@ def flush_before_close(database: Database) -> None:
         flush(database)
 
 
-def after_last_writes(
-    database: Database | AsyncDatabase, wf_invocation_id: str, leave: Write[T]
-) -> Write[T]:
+def after_last_writes(database: Database, row_id: str, leave: Write[T]) -> Write[T]:
     finish = job_for(leave)
     db = yield
     for write in tuple(last_writers):
-        write(database if isinstance(database, Database) else database.blocking, wf_invocation_id)
+        write(database, row_id)
     return finish(db)

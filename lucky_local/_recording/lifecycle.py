@@ -26,6 +26,7 @@ def advance(table: Table[Any], stored: Record, changes: Record) -> None:
                 f"{rows.describe(table, stored[table.key])} has finished ({status}), so its "
                 f"{', '.join(frozen)} cannot change.{free}",
                 frozen,
+                table.load(stored.values()),
             )
     elif changes.get("status") == "queued":
         raise Conflict(

@@ -1491,7 +1491,11 @@ class AsyncStoreMethods(AsyncNamespace):
     async def cleanup_stale_records(
         self, older_than: timedelta = timedelta(minutes=10)
     ) -> lucky_local.CleanupReport:
-        """Fail running invocations and nodes, and interrupt runs, that have long shown no activity."""
+        """End what is still running but has shown no activity for `older_than`, as after a crash.
+
+        Invocations and nodes become failed, and runs interrupted. Each ends at its last activity: the
+        latest message, start or end inside it. Queued rows and teammates' rows are left alone.
+        """
         from lucky_local._maintenance.cleanup import cleanup_stale_records
 
         return await self._database.write(job_for(cleanup_stale_records(older_than)))
@@ -1526,6 +1530,14 @@ class AsyncStoreMethods(AsyncNamespace):
                 db, by, workflow_id=workflow_id, run_id=run_id, since=since, until=until
             )
         )
+
+    async def count_stale_records(
+        self, older_than: timedelta = timedelta(minutes=10)
+    ) -> lucky_local.CleanupReport:
+        """Count what `cleanup_stale_records` would end, and change nothing."""
+        from lucky_local._maintenance.cleanup import count_stale_records
+
+        return await self._database.read(lambda db: count_stale_records(db, older_than))
 
     async def create_workflow_invocation(
         self,

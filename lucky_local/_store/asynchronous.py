@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from lucky_local._recording import blocks, flush_hooks
 from lucky_local._recording.block_columns import InvocationColumns
+from lucky_local._recording.block_lifecycle import wait_for_ending_blocks
 from lucky_local._store.async_methods import AsyncStoreMethods
 from lucky_local._store.blocking import Store, open
 from lucky_local._store.location import PathArgument
@@ -66,6 +67,7 @@ class AsyncStore(AsyncStoreMethods):
     async def close(self) -> None:
         """Close the file. A store opened with `sync=True` first pushes what is pending."""
         try:
+            await wait_for_ending_blocks(self._database)
             if flush_hooks.before_close:
                 await asyncio.to_thread(flush_hooks.flush_before_close, self._database.blocking)
             if self._background:

@@ -1455,7 +1455,11 @@ class StoreMethods(Namespace):
     def cleanup_stale_records(
         self, older_than: timedelta = timedelta(minutes=10)
     ) -> lucky_local.CleanupReport:
-        """Fail running invocations and nodes, and interrupt runs, that have long shown no activity."""
+        """End what is still running but has shown no activity for `older_than`, as after a crash.
+
+        Invocations and nodes become failed, and runs interrupted. Each ends at its last activity: the
+        latest message, start or end inside it. Queued rows and teammates' rows are left alone.
+        """
         from lucky_local._maintenance.cleanup import cleanup_stale_records
 
         return run_write(self._database, lambda: cleanup_stale_records(older_than))
@@ -1490,6 +1494,14 @@ class StoreMethods(Namespace):
                 db, by, workflow_id=workflow_id, run_id=run_id, since=since, until=until
             )
         )
+
+    def count_stale_records(
+        self, older_than: timedelta = timedelta(minutes=10)
+    ) -> lucky_local.CleanupReport:
+        """Count what `cleanup_stale_records` would end, and change nothing."""
+        from lucky_local._maintenance.cleanup import count_stale_records
+
+        return self._database.read(lambda db: count_stale_records(db, older_than))
 
     def create_workflow_invocation(
         self,

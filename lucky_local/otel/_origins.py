@@ -14,10 +14,10 @@ from weakref import WeakValueDictionary
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import SpanContext
 
-from lucky_local._recording.blocks import BaseNode, current_block
+from lucky_local._recording.blocks import BaseNode
+from lucky_local._recording.current_block import current_block
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
-from lucky_schema.tables.workflows import FINISHED
 
 log = logging.getLogger("lucky_local.otel")
 
@@ -69,9 +69,8 @@ def _origin(span: Span) -> Origin:
         _roots[trace_id] = span
     root = _roots.get(trace_id)
     has_local_root = root is not None and root is not span and root.is_recording()
-    outer, block = origin_of(parent), current_block.get()
-    # A task or thread that outlives its block still has it in its context.
-    if block is None or block.row.status in FINISHED:
+    outer, block = origin_of(parent), current_block()
+    if block is None:
         return Origin(outer.store, outer.wf_invocation_id, has_local_root=has_local_root)
     home = (store_key(block._database), block.row.wf_invocation_id)
     return Origin(

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 from contextvars import ContextVar
 from types import FrameType
+from typing import Any
 
 _OUR_PACKAGES = ("lucky_local", "lucky_sync", "lucky_schema", "contextlib")
 
@@ -34,7 +35,14 @@ class Conflict(PersistenceError):
 
 
 class AlreadyFinished(Conflict):
-    """The invocation, node or run has ended, and cannot be entered or changed."""
+    """The invocation, node or run has ended, and cannot be entered or changed.
+
+    `row` is the stored row, whose `status` says whether it completed.
+    """
+
+    def __init__(self, message: str, fields: Iterable[str] = (), row: Any = None) -> None:
+        super().__init__(message, fields)
+        self.row = row
 
 
 class StorageError(PersistenceError):

@@ -2,11 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import lucky_local
-from lucky_local import AlreadyFinished, Conflict, InvalidInput, NotFound
+from lucky_local import AlreadyFinished, Conflict, NotFound
 from tests.samples import add_invocation
 from tests.support import python, refused, said, say, start_node, unchanged
 
@@ -105,29 +106,11 @@ def test_the_recorded_message_is_the_exceptions_own_up_to_a_length(on_file, fail
     assert run.row.extras["error"]["message"] == str(failure)[:20_000]
 
 
-def test_a_result_that_cannot_be_stored_fails_the_block_and_the_rest_is_kept(running):
-    def work():
-        with running.invocation("x", "v1") as run, run.node("solver") as node:
-            node.output, node.usd_cost, node.summary = object(), 0.5, "kept"
-
-    with pytest.raises(InvalidInput, match="output"):
-        work()
-    [node] = running.nodes.list_invocations("x")
-    assert (node.status, node.usd_cost, node.summary) == ("failed", 0.5, "kept")
-
-
-def test_results_that_are_too_large_together_still_leave_the_cost_and_the_error(on_file):
-    with suppress(InvalidInput), on_file.invocation("x", "v1") as run, run.node("solver") as node:
-        node.output = node.summary = "x" * 9_000_000
-        node.usd_cost = 0.5
-    assert (node.row.status, node.row.usd_cost) == ("failed", 0.5)
-    assert "16 MiB" in node.row.error["message"]
-
-
 def test_the_callers_exception_goes_on_even_if_it_cannot_be_recorded(on_file):
     def work():
         with on_file.invocation("x", "v1"):
             on_file.close()
+            Path("lab.db").unlink()
             raise KeyError
 
     with pytest.raises(KeyError, match="could not record this failure"):

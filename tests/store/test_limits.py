@@ -52,6 +52,7 @@ def test_an_update_cannot_grow_a_row_past_the_limit(on_file):
         on_file.update_workflow_invocation("wfi_1", feedback="x" * 9 * MIB)
 
 
+@pytest.mark.filterwarnings("ignore::lucky_local.LuckyWarning")
 def test_a_row_that_is_full_can_still_fail(on_file):
     with pytest.raises(KeyError), on_file.invocation("x", "v1", preparation="x" * (16 * MIB - 40)):
         raise KeyError
