@@ -32,6 +32,7 @@ _MODULES = (
     "account",
     "remote",
     "doctor",
+    "cleanup",
     "backup",
     "delete",
     "prune",

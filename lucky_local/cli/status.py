@@ -13,8 +13,9 @@ def status(db: Db = None, as_json: Json = False) -> None:
     """Show what is stored, pending and set aside. Works offline."""
     with open_store(db) as store:
         found, name = store.sync_status(), str(store.path or "the in-memory store")
+        stale = store.count_stale_records()
     if as_json:
-        output.as_json({"db": name, **vars(found)})
+        output.as_json({"db": name, **vars(found), "stale": vars(stale)})
         return
     pending = output.cell(found.pending)
     if found.oldest_pending:
@@ -28,6 +29,8 @@ def status(db: Db = None, as_json: Json = False) -> None:
         ("Pending", pending),
         ("Set aside", set_aside),
     ]
+    if stale.summary:
+        lines.append(("Left running", f"{stale.summary}. See `lucky cleanup`."))
     if found.kept_local:
         lines.append(("Kept local", found.kept_local))
     if found.checkpoints_unsent:
