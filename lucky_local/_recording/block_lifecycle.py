@@ -8,7 +8,9 @@ import asyncio
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from sqlite3 import Connection
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -34,12 +36,16 @@ CLOSE_WAIT_SECONDS = 5.0
 _CLOSE_POLL_SECONDS = 0.005
 
 
-def write(database: Database, job: Job[T]) -> T:
-    """`database.write`, retried while the file is locked. The job has not started by then."""
+def write(database: Database, make_job: Callable[[], Job[T]]) -> T:
+    """`database.write`, retried while another program has the file locked."""
+    return _retried(lambda: database.write(make_job(), make_job))
+
+
+def _retried(attempt: Callable[[], T]) -> T:
     started = time.monotonic()
     while True:
         try:
-            return database.write(job)
+            return attempt()
         except StorageError as error:
             _raise_unless_locked(error, started)
 
@@ -47,6 +53,7 @@ def write(database: Database, job: Job[T]) -> T:
 async def write_async(
     database: AsyncDatabase, job: Job[T], despite_cancellation: bool = False
 ) -> T:
+    """The same for async code. A job that met the lock has not started, so it can be reused."""
     started = time.monotonic()
     while True:
         try:
@@ -65,17 +72,20 @@ def _raise_unless_locked(error: StorageError, started: float) -> None:
 class _Lifecycle(Generic[B]):
     """The steps that the blocking and the async context manager share."""
 
-    __slots__ = ("_losses", "_scope", "block")
+    __slots__ = ("_has_begun", "_losses", "_scope", "block")
 
     def __init__(self, block: B) -> None:
         self.block = block
+        self._has_begun = False
         self._scope: Scope | None = None
         self._losses: list[str] = []
         """Warnings, held until the write is done: a filter may turn one into an exception."""
 
-    def _start_job(self) -> Job[None]:
+    def _refuse_second_entry(self) -> None:
         if hasattr(self.block, "row"):
             raise RuntimeError("A block can be entered only once. Make another for a new attempt.")
+
+    def _start_job(self) -> Job[None]:
         job = job_for(self.block._enter(self._losses.append))
 
         def start(db: Connection) -> None:
@@ -85,11 +95,15 @@ class _Lifecycle(Generic[B]):
 
     def _begin_body(self, entered_from: FrameType | None) -> B:
         block = self.block
+        self._has_begun = True
         block._outer, block._is_open = current_block(), True
-        self._scope = Scope(block, holding_generator(entered_from))
-        self._scope.enter()
+        self._enter_scope(entered_from)
         self._warn_of_losses()
         return block
+
+    def _enter_scope(self, entered_from: FrameType | None) -> None:
+        self._scope = Scope(self.block, holding_generator(entered_from))
+        self._scope.enter()
 
     def _may_have_started(self, failure: BaseException) -> bool:
         """Not after a refusal such as AlreadyFinished, where the row is another run's."""
@@ -97,7 +111,7 @@ class _Lifecycle(Generic[B]):
 
     def _end_job(self, database: Database, outcome: Outcome) -> Job[None]:
         """Copies the results now. A start that was interrupted has none, and perhaps no row."""
-        if self._scope is None:
+        if not self._has_begun:
             return self._end_if_running_job(database, outcome)
         job = job_for(self.block._leave(database, outcome, self._losses.append))
 
@@ -119,14 +133,21 @@ class _Lifecycle(Generic[B]):
     def _end(self, outcome: Outcome) -> None:
         database = self.block._blocking
         try:
-            write(database, self._end_job(database, outcome))
+            self._write_end(database, outcome)
         except StorageError as error:
             self._end_after_close(outcome, error)
         except PersistenceError:
             raise
         except BaseException:
-            write(database, self._end_if_running_job(database, outcome))
+            write(database, partial(self._end_if_running_job, database, outcome))
             raise
+
+    def _write_end(self, database: Database, outcome: Outcome) -> None:
+        make_job = partial(self._end_job, database, outcome)
+        if outcome.may_be_in_finalizer:
+            _retried(partial(database.write_or_defer, make_job))
+        else:
+            write(database, make_job)
 
     def _end_after_close(self, outcome: Outcome, error: StorageError) -> None:
         """A generator, task or thread may outlive the `with` statement that closes its store."""
@@ -134,7 +155,7 @@ class _Lifecycle(Generic[B]):
         if not (closed.closed and closed.path):
             raise error
         with closing(Database(closed.path, create=False)) as database:
-            write(database, self._end_job(database, outcome))
+            self._write_end(database, outcome)
 
     def _finish(self, exception: BaseException | None, trouble: Exception | None) -> None:
         """Raise the `trouble` in writing the end, unless that would hide the body's exception."""
@@ -168,9 +189,9 @@ class Recording(_Lifecycle[B]):
     __slots__ = ()
 
     def __enter__(self) -> B:
-        start = self._start_job()
+        self._refuse_second_entry()
         try:
-            write(self.block._blocking, start)
+            write(self.block._blocking, self._start_job)
             return self._begin_body(sys._getframe(1))
         except BaseException as failure:
             if self._may_have_started(failure):
@@ -194,13 +215,13 @@ class AsyncRecording(_Lifecycle[B]):
     __slots__ = ("_is_ending", "_task")
 
     async def __aenter__(self) -> B:
-        start = self._start_job()
+        self._refuse_second_entry()
         # Weakly, so that a task that its loop has dropped can be collected, which ends the block.
         self._task = (task := asyncio.current_task()) and weakref.ref(task)
         self._is_ending = False
         _open.add(self)
         try:
-            await write_async(self.block._database, start)
+            await write_async(self.block._database, self._start_job())
             return self._begin_body(sys._getframe(1))
         except BaseException as failure:
             if self._may_have_started(failure):

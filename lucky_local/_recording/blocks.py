@@ -65,7 +65,9 @@ class Block:
         if given["wf_invocation_id"] is None:
             return self._keep_unsaved(given)
         losses: list[str] = []
-        message = write(self._blocking, job_for(block_writes.save_message(given, losses.append)))
+        message = write(
+            self._blocking, lambda: job_for(block_writes.save_message(given, losses.append))
+        )
         for loss in losses:
             warn(loss)
         return message

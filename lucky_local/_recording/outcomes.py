@@ -17,6 +17,8 @@ class Outcome:
     """Without one, the row is completed."""
     marks: dict[str, Any] = field(default_factory=dict)
     """Added to the row's `extras`."""
+    may_be_in_finalizer: bool = False
+    """The garbage collector may be what ends the block, in the middle of any other code."""
 
 
 SUCCESS = Outcome()
@@ -25,8 +27,10 @@ SUCCESS = Outcome()
 def outcome_of(exception: BaseException | None) -> Outcome:
     if exception is None:
         return SUCCESS
-    if isinstance(exception, GeneratorExit) and not closes_coroutine(exception):
-        return Outcome(marks={"stopped_early": True})
+    if closes_coroutine(exception):
+        return Outcome(error=describe(exception), may_be_in_finalizer=True)
+    if isinstance(exception, GeneratorExit):
+        return Outcome(marks={"stopped_early": True}, may_be_in_finalizer=True)
     # LangGraph pauses for a person, and hands off to a parent graph, by raising.
     langgraph = sys.modules.get("langgraph.errors")
     if isinstance(exception, getattr(langgraph, "GraphBubbleUp", ())):
