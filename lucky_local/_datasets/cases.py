@@ -270,7 +270,7 @@ class CaseSet:
     def splits(self, db: Connection) -> dict[str | None, int]:
         """Like `named_splits`, but None counts the cases that are in no split."""
         self.require_details(db)
-        sizes: dict[str | None, int] = {**self.named_splits(db)}
+        sizes: dict[str | None, int] = dict(self.named_splits(db).items())
         sql = f"SELECT count(DISTINCT dataset_record_id) FROM {_ALL_SPLITS}"
         assigned = db.execute(sql, (self._content_id,)).fetchone()[0]
         if rest := CaseSet(self.dataset, self._version).count(db) - assigned:
