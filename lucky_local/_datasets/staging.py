@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lucky_local._datasets.cases import Entry
 from lucky_local._datasets.column_mapping import FIELDS, NewCase
 from lucky_local._datasets.records import RECORDS
-from lucky_local._readers import frames
+from lucky_local._readers import columns, frames
 from lucky_local._readers.scratch import Scratch, scratch
 from lucky_schema import jsonvalue
 from lucky_schema.catalog import check_size
@@ -57,6 +57,7 @@ class Stage:
     def __init__(self, scope: str, db: Scratch) -> None:
         self._scope, self._db = scope, db
         self._order = "rowid"
+        self._spellings: dict[str, str] = {}
         self.received = 0
         self.duplicates = 0
 
@@ -68,6 +69,7 @@ class Stage:
             own = split_name(case.split)
             if split and own and own != split:
                 raise InvalidInput(f"its split is {own!r}, and not {split!r}.", "split")
+            self._check_spelling(split or own)
             metadata = _encoded(case.metadata)
         except InvalidInput as error:
             raise InvalidInput(f"{case.location}: {error}", error.field) from None
@@ -76,6 +78,14 @@ class Stage:
         self._db.execute("INSERT OR IGNORE INTO incoming VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
         self.received += 1
         return record_id
+
+    def _check_spelling(self, split: str | None) -> None:
+        """`Test` beside `test` would silently leave cases out of the split that was meant."""
+        if split is not None:
+            other = self._spellings.setdefault(columns.normalized(split).rstrip("."), split)
+            if other != split:
+                message = f"One split is spelled both {split!r} and {other!r}. Spell it one way."
+                raise InvalidInput(message, "split")
 
     def arrange(self, kept: Iterable[Entry] = (), *, by_split: bool = False) -> None:
         """Make the version out of the `kept` entries and then the new cases.
@@ -111,6 +121,7 @@ class Stage:
     def _keep(self, kept: Iterable[Entry]) -> None:
         self._db.execute("DELETE FROM entries")
         for record_id, split, metadata in kept:
+            self._check_spelling(split)
             self._db.execute(_ADD_ENTRY, record_id, split or "", metadata)
 
     def entries(self) -> Iterator[Entry]:

@@ -1,13 +1,13 @@
 """Matches the column names that a user asked for against those that a file has."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 _MAX_LISTED = 12
 
-NamedRows = Iterator[tuple[str, dict[str, Any]]]
+NamedRows = Generator[tuple[str, dict[str, Any]], None, None]
 """Each row's location, such as "line 3", and its values by column name."""
 
 

@@ -1,6 +1,7 @@
 """Reads the rows of CSV and TSV files, and works out their delimiter and header."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -34,8 +35,11 @@ def read(text: Text, wanted: Sequence[str], header: bool, delimiter: str | None)
     if header:
         layout = _find_header(text, head, wanted, delimiters)
         return _named(text, _rows(text, chain(head, lines), layout), layout, wanted)
-    layout, width = _find_delimiter(text, head, wanted, delimiters)
-    return _numbered(text, _rows(text, chain(head, lines), layout), layout, width)
+    if head and (hint := re.fullmatch(r"sep=(.)\1*\n", head[0])):  # Excel's way to name it
+        head[0], delimiters = "\n", hint[1]
+    needed = max(map(int, wanted))
+    layout, width = _find_delimiter(text, head, needed, delimiters)
+    return _numbered(text, _rows(text, chain(head, lines), layout), layout, width, needed)
 
 
 def _parsed(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -65,10 +69,9 @@ def _find_header(text: Text, head: list[str], wanted: Sequence[str], delimiters:
 
 
 def _find_delimiter(
-    text: Text, head: list[str], wanted: Sequence[str], delimiters: str
+    text: Text, head: list[str], needed: int, delimiters: str
 ) -> tuple[_Layout, int]:
     """With no header to match, it is the delimiter that gives the most rows the same width."""
-    needed = max(map(int, wanted))
     fits = {}
     for delimiter in delimiters:
         widths = Counter(len(row) for row in _parsed(head, delimiter) if not grid.is_blank(row))
@@ -81,11 +84,12 @@ def _find_delimiter(
     if len(best) > 1 and "\t" not in best:
         cause = f"the delimiter could be any of {columns.listed(best)}. Name it with --delimiter."
         raise text.fault(1, cause)
-    if not best and needed > 1:
+    if not best and needed > 1 and not grid.is_blank(head):
         raise text.fault(1, f"there is no column {needed}. Columns count from 1.")
     delimiter = "\t" if "\t" in best else best[0] if best else delimiters[0]
-    is_spaced = all(it.is_spaced for it in _layouts(head, delimiter) if len(it.first_row) > 1)
-    return _Layout(0, delimiter, is_spaced and bool(best), []), fits.get(delimiter, (0, 1))[1]
+    unquoted = re.sub('"[^"]*"', '""', "".join(head))
+    is_spaced = unquoted.count(f"{delimiter} ") == unquoted.count(delimiter) > 0
+    return _Layout(0, delimiter, is_spaced, []), fits.get(delimiter, (0, 1))[1]
 
 
 def _rows(text: Text, lines: Iterable[str], layout: _Layout) -> Iterator[tuple[int, list[str]]]:
@@ -133,7 +137,7 @@ def _named(
 
 
 def _numbered(
-    text: Text, rows: Iterator[tuple[int, list[str]]], layout: _Layout, width: int
+    text: Text, rows: Iterator[tuple[int, list[str]]], layout: _Layout, width: int, needed: int
 ) -> NamedRows:
     for line, cells in rows:
         if len(cells) < width:
@@ -142,7 +146,7 @@ def _numbered(
         if not grid.is_blank(cells[width:]):
             cause = f"it has {len(cells)} cells, and most rows {width}."
             raise text.fault(line, f"{cause} {_quoting_advice(layout)}")
-        yield f"line {line}", grid.numbered(cells[:width])
+        yield f"line {line}", grid.numbered(grid.trimmed(cells[:width], needed))
 
 
 def _quoting_advice(layout: _Layout) -> str:

@@ -34,7 +34,9 @@ def read(path: Path, wanted: Sequence[str], header: bool, sheet: str | None) -> 
         try:
             with closing(_load(path, file)) as workbook:
                 sheets = _sheets(path, workbook.worksheets, sheet)
-                yield from _named(path, sheets, wanted) if header else _numbered(path, sheets)
+                yield from (
+                    _named(path, sheets, wanted) if header else _numbered(path, sheets, wanted)
+                )
         except PersistenceError:
             raise
         except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
@@ -96,11 +98,13 @@ def _named(path: Path, sheets: list[Any], wanted: Sequence[str]) -> NamedRows:
             yield _location(header.sheet, number), grid.named(cells, names)
 
 
-def _numbered(path: Path, sheets: list[Any]) -> NamedRows:
+def _numbered(path: Path, sheets: list[Any], wanted: Sequence[str]) -> NamedRows:
     _require_one(path, sheets)
-    width = max(len(cells) for _, cells in _rows(sheets[0]))
+    needed = max(map(int, wanted))
+    if not any(len(cells) >= needed for _, cells in _rows(sheets[0])):
+        raise InvalidInput(f"{path} has no column {needed}. Columns count from 1.", "path")
     for number, cells in _rows(sheets[0]):
-        yield _location(sheets[0], number), grid.numbered(cells + [""] * (width - len(cells)))
+        yield _location(sheets[0], number), grid.numbered(grid.trimmed(cells, needed))
 
 
 def _location(sheet: Any, row: int) -> str:
@@ -112,9 +116,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
     for number, row in enumerate(sheet.iter_rows(), 1):
         cells = list(map(_text, row))
         if not grid.is_blank(cells):
-            while not cells[-1]:
-                cells.pop()
-            yield number, cells
+            yield number, grid.trimmed(cells, 0)
 
 
 def _text(cell: Any) -> str:

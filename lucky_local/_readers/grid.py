@@ -45,6 +45,12 @@ def named(cells: Sequence[str], names: dict[int, str]) -> dict[str, str]:
     return {name: cells[index] if index < len(cells) else "" for index, name in names.items()}
 
 
+def trimmed(cells: list[str], width: int) -> list[str]:
+    """At least `width` cells, and no empty ones at the end beyond those."""
+    last = max((number for number, cell in enumerate(cells, 1) if cell), default=0)
+    return cells[:last] + [""] * (width - last)
+
+
 def numbered(cells: Sequence[object]) -> dict[str, object]:
     """A row of a table without a header, whose columns count from 1."""
     return {str(number): cell for number, cell in enumerate(cells, 1)}

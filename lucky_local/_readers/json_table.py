@@ -71,21 +71,21 @@ def _by_column(
     cells = list(entry.values())
     if cells and all(isinstance(each, list) and len(each) == len(cells[0]) for each in cells):
         by_label = [dict(enumerate(each)) for each in cells]
-    elif cells and all(isinstance(each, dict) and each.keys() == cells[0].keys() for each in cells):
+    elif cells and all(isinstance(each, dict) for each in cells):
         by_label = cells
     else:
         return None
-    labels = list(by_label[0])
+    labels = list(dict.fromkeys(chain.from_iterable(by_label)))
 
     def row(label: Any) -> dict[str, Any]:
-        return {name: column[label] for name, column in zip(entry, by_label, strict=True)}
+        return {name: column.get(label) for name, column in zip(entry, by_label, strict=True)}
 
     if not labels:
         return iter(())
     if not any(columns.lookup(name, row(labels[0])) for name in wanted):
         return None
     if not all(isinstance(label, str) and _is_number(label) for label in labels):
-        if is_lines:
+        if is_lines or any(len(column) != len(labels) for column in by_label):
             return None
         warn(
             f"{text.path} was read as a table of {len(labels):,} rows, with the columns "
@@ -135,7 +135,7 @@ def _pandas_split(text: Text, entry: dict[str, Any]) -> _Items:
 
 def _labelled(label: Any, row: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """A row's label is kept as the column `index`, unless it is just a number."""
-    if _is_number(str(label)):
+    if isinstance(label, float) or _is_number(str(label)):
         return f"row {label}", row
     return f"row {label!r:.40}", {"index": label} | row
 

@@ -1,11 +1,11 @@
 """Opens a file of any supported format as rows of named values."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from lucky_local._readers import delimited, grid, json_table, parquet
+from lucky_local._readers import delimited, json_table, parquet
 from lucky_local._readers.columns import NamedRows
 from lucky_local._readers.text import format_suffix, open_text
 from lucky_schema.errors import InvalidInput
@@ -40,12 +40,11 @@ def open_table(
     if suffix in _EXCEL:
         from lucky_local._readers import excel  # openpyxl is slow to import
 
-        yield Table(excel.read(path, wanted, header, sheet), "")
+        with closing(excel.read(path, wanted, header, sheet)) as rows:
+            yield Table(rows, "")
     elif suffix in _PARQUET:
-        rows = parquet.read(path)
-        if not header:
-            rows = ((where, grid.numbered(list(row.values()))) for where, row in rows)
-        yield Table(rows, None)
+        with closing(parquet.read(path, header)) as rows:
+            yield Table(rows, None)
     else:
         with open_text(path, encoding, _ENCODING_ADVICE) as text:
             is_delimited = delimiter or suffix in delimited.DELIMITERS

@@ -91,6 +91,13 @@ HEADERLESS = {
     "commas.csv": lambda path: FRAME.to_csv(path, header=False, index=False),
     "semicolons.csv": lambda path: FRAME.to_csv(path, header=False, index=False, sep=";"),
     "tabs.txt": lambda path: FRAME.to_csv(path, header=False, index=False, sep="\t"),
+    "excel.csv": lambda path: Path(path).write_text(
+        "sep=;\n" + FRAME.assign(end="").to_csv(header=False, index=False, sep=";"), "utf-8-sig"
+    ),
+    "spaced.csv": lambda path: Path(path).write_text(
+        '"Café, or\ntea?", 007, train, easy\n"Say ""hi""", hi, test, hard\n2+2, 4, train, easy',
+        "utf-8",
+    ),
     "book.xlsx": lambda path: FRAME.to_excel(path, header=False, index=False),
     "table.parquet": FRAME.to_parquet,
 }
@@ -287,6 +294,13 @@ BAD = {
         {},
         "row 0: a row must be an array of 2",
     ),
+    "gap.json": ('{"q": {"1": "x"}, "a": {"0": 1, "1": 2}}', {}, "row 0: it has nothing in 'q'"),
+    "spelling.csv": (
+        "q,a,s\n1,2,test\n3,4,Test\n",
+        {"split_column": "s"},
+        "line 3: .* both 'Test' and 'test'",
+    ),
+    "empty.csv": ("", NUMBERED, "holds no case"),
     "empty.json": (FRAME[:0].to_json(), {}, "holds no case"),
 }
 

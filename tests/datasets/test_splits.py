@@ -108,6 +108,8 @@ def test_unknown_and_contradictory_splits_are_refused(file_store):
         datasets.cases("plain", split="test")
     with pytest.raises(InvalidInput, match=r"cases\[0\]: its split is 'train', and not 'test'"):
         datasets.add("d", [{"input": 1, "split": "train"}], split="test")
+    with pytest.raises(InvalidInput, match="spelled both 'test' and 'Test'"):
+        datasets.add("d", cases(3), split="Test")
     with pytest.raises(InvalidInput, match="split must be a name"):
         datasets.add("d", cases(1), split=" ")
 
