@@ -90,6 +90,11 @@ def content_id(version: DatasetVersion) -> str:
     return str(_import_note(version, "same_as") or version.dataset_version_id)
 
 
+def digest_of(version: DatasetVersion) -> object:
+    """Equal for versions with the same cases, order, splits and metadata."""
+    return _import_note(version, "lucky_digest")
+
+
 def _has_all(db: Connection, version: DatasetVersion, table: str, note: str) -> bool:
     expected = _import_note(version, note)
     sql = f'SELECT count(*) FROM "{table}" WHERE dataset_version_id = ?'

@@ -90,7 +90,7 @@ class Stage:
     def arrange(self, kept: Iterable[Entry] = (), *, by_split: bool = False) -> None:
         """Make the version out of the `kept` entries and then the new cases.
 
-        `by_split` groups them, so that the order in which splits were imported changes no ID.
+        `by_split` groups them, so that importing a split again leaves it where it was.
         """
         self._keep(kept)
         added = self._db.execute(

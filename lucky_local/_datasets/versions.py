@@ -18,7 +18,7 @@ from lucky_local._datasets import cases as dataset_cases
 from lucky_local._datasets.cases import CaseSet
 from lucky_local._datasets.column_mapping import FIELDS, NewCase
 from lucky_local._datasets.records import DATASET_VERSIONS, DATASETS, list_versions
-from lucky_local._datasets.staging import Stage, staging
+from lucky_local._datasets.staging import Contents, Stage, staging
 from lucky_local._readers.scratch import batches
 from lucky_schema.engine import rows
 from lucky_schema.errors import InvalidInput, NotFound, warn
@@ -135,11 +135,25 @@ class NewVersion:
             self._stage.arrange()
         while True:
             self._steps.read(prepare)
-            writer = _Writer(self._dataset, self._stage)
+            contents = self._stage.contents()
+            version_id = self._version_id(contents.digest, is_merged=merge is not None)
+            writer = _Writer(self._dataset, self._stage, contents, version_id)
             version = writer.write(self._steps, self._report, self._is_current if merge else None)
             self._added += writer.added
             if version:
                 return self._steps.read(partial(self._result, version))
+
+    def _version_id(self, digest: str, *, is_merged: bool) -> str:
+        """A version that is built on another has that one in its ID.
+
+        Otherwise teammates who import two splits in opposite orders would share the final version,
+        with the first one's time, and the second one's half-way version would be the latest.
+        """
+        previous = self._previous
+        if previous and dataset_cases.digest_of(previous) == digest:
+            return dataset_cases.content_id(previous)
+        base = [previous.dataset_version_id] if previous and is_merged else []
+        return derived_id("DatasetVersion", self._dataset.scope, digest, *base)
 
     def _is_current(self, db: Connection) -> bool:
         return dataset_cases.latest(db, self._dataset.dataset_id) == self._previous
@@ -224,12 +238,11 @@ def new_version(
 class _Writer:
     """Writes a staged version in many commits. Readers ignore it until it has its last member."""
 
-    def __init__(self, dataset: _Dataset, stage: Stage) -> None:
+    def __init__(self, dataset: _Dataset, stage: Stage, contents: Contents, id: str) -> None:
         self.added = 0
         self._dataset, self._stage = dataset, stage
         self._dataset_row = DATASETS.new({"dataset_id": dataset.dataset_id, "name": dataset.name})
-        self._contents = stage.contents()
-        self._id = derived_id("DatasetVersion", dataset.scope, self._contents.digest)
+        self._contents, self._id = contents, id
 
     def write(
         self, steps: Steps, report: Progress, may_finish: Callable[[Connection], bool] | None

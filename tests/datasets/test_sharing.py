@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from lucky_local import NotFound
+from lucky_sync.inbound import pull
 from tests.datasets.test_readers import CSV, JSONL
 from tests.datasets.test_versions import cases, inputs
 from tests.samples import add_invocation, add_version
@@ -14,6 +16,7 @@ def assert_settled(*laptops):
         assert (status.pending, status.set_aside, status.waiting) == (0, 0, 0)
 
 
+@pytest.mark.filterwarnings("ignore:The new version of")
 def test_two_laptops_share_a_dataset_whatever_its_file_and_history(mine, theirs, laptop, accounts):
     Path("mine.csv").write_text(CSV, encoding="utf-8")
     Path("theirs.jsonl").write_text(JSONL, encoding="utf-8")
@@ -27,6 +30,7 @@ def test_two_laptops_share_a_dataset_whatever_its_file_and_history(mine, theirs,
     assert [record.ground_truth for record in third.store.datasets.records("d")] == ["007", "hi"]
 
 
+@pytest.mark.filterwarnings("ignore:The new version of")
 def test_changing_back_to_a_teammates_version_reaches_the_teammate(mine, theirs):
     theirs.store.datasets.add("d", cases(1))
     theirs.store.datasets.add("d", cases(2))
@@ -72,3 +76,65 @@ def test_a_pull_of_one_workflow_shows_which_cases_are_still_pending(mine, theirs
     mine.sync()
     theirs.pull(workflow_id="qa")
     assert inputs(theirs.store.datasets.pending_cases("d", "v1")) == [2]
+
+
+SPLITS = {"train": [{"input": 1, "level": "easy"}, {"input": 2}], "test": [{"input": 3, "n": 1.0}]}
+
+
+@pytest.mark.parametrize("order", [("train", "test"), ("test", "train")])
+def test_teammates_who_add_the_same_splits_all_get_them(mine, theirs, laptop, accounts, order):
+    for split in SPLITS:
+        mine.store.datasets.add("d", SPLITS[split], split=split)
+    respelled = SPLITS | {"test": [{"n": 1, "input": 3}]}
+    for split in order:
+        theirs.store.datasets.add("d", respelled[split], split=split)
+    assert_settled(mine, theirs)
+    third = laptop(accounts[1].settings())
+    assert third.pull().skipped == 0
+    assert third.store.datasets.cases("d") == mine.store.datasets.cases("d")
+    for each in (mine, theirs, third):
+        each.pull()
+        assert each.verify().matches
+        assert each.store.datasets.describe("d").splits == {"train": 2, "test": 1}
+
+
+@pytest.mark.parametrize("remedy", ["pull", "add"])
+def test_a_dataset_that_the_release_pulled_is_readable_and_gets_its_splits_later(
+    mine, theirs, monkeypatch, remedy
+):
+    theirs.store.datasets.add("d", SPLITS)
+    theirs.sync()
+    with monkeypatch.context() as release:
+        known = [table for table in pull.outbox.TEAM_TABLES if table.name != "DatasetCaseDetail"]
+        release.setattr(pull, "FORMAT", 4)
+        release.setattr(pull.outbox, "TEAM_TABLES", known)
+        mine.pull()
+    datasets = mine.store.datasets
+    assert inputs(datasets.records("d")) == [1, 2, 3]
+    assert datasets.describe("d").rows is None
+    with pytest.raises(NotFound, match="lucky pull"):
+        datasets.records("d", split="test")
+    with pytest.raises(NotFound, match="lucky pull"):
+        datasets.append("d", cases(4))
+    if remedy == "pull":
+        mine.pull()
+    else:
+        assert not datasets.add("d", SPLITS).is_new_version
+    assert datasets.cases("d") == theirs.store.datasets.cases("d")
+    assert_settled(mine)
+
+
+def test_one_workflow_is_pulled_and_exported_with_its_splits_and_keys_are_redacted(
+    mine, theirs, file_store
+):
+    key = "sk-" + "a1" * 24
+    mine.store.datasets.add("d", [{"input": 1, "note": key}], split="test")
+    add_version(mine.store)
+    [case] = mine.store.datasets.cases("d")
+    add_invocation(mine.store, dataset_record_id=case.dataset_record_id)
+    mine.sync()
+    theirs.pull(workflow_id="qa")
+    assert theirs.store.datasets.cases("d", split="test")[0].metadata == {"note": "[REDACTED]"}
+    mine.store.files.export_jsonl("qa.jsonl", workflow_id="qa")
+    file_store.files.import_jsonl("qa.jsonl")
+    assert file_store.datasets.cases("d") == [case]

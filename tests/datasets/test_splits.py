@@ -55,14 +55,15 @@ def test_cases_keep_their_ids_and_results_when_they_gain_a_split_and_metadata(st
     assert inputs(store.datasets.pending_cases("d", "v1", split="test")) == [3]
 
 
-def test_a_split_replaces_only_itself_and_the_order_of_adding_changes_no_id(file_store):
+def test_a_split_replaces_only_itself_and_the_order_of_adding_does_not_matter(file_store):
     parts = {"test": cases(1, 2), "extra": cases(5), "train": cases(3), "val": cases(4)}
     with lucky_local.open(":memory:") as other:
         for split in reversed(parts):
-            theirs = other.datasets.add("d", parts[split], split=split)
+            other.datasets.add("d", parts[split], split=split)
+        theirs = other.datasets.cases("d")
     for split in parts:
         mine = file_store.datasets.add("d", parts[split], split=split)
-    assert mine.dataset_version_id == theirs.dataset_version_id
+    assert file_store.datasets.cases("d") == theirs
     for split in parts:
         assert not file_store.datasets.add("d", parts[split], split=split).is_new_version
     changed = file_store.datasets.add("d", cases(2, 6), split="test")
@@ -251,7 +252,10 @@ def test_an_answer_under_another_key_is_pointed_out(file_store):
         ([{"question": 1}], r"no column 'input'\. Found: 'question'\. .* input="),
         ([{"input": 1, "workflow_input": 2}], "mean the same"),
         ([{"workflow_input": 1, "ground_truht": 2}], "a case has no 'ground_truht'"),
-        ([{"input": 1, "image": b"x"}], r"metadata\['image'\] is of type bytes.*--no-metadata"),
+        (
+            [{"input": 1, "image": object()}],
+            r"metadata\['image'\] is of type object.*--no-metadata",
+        ),
         ([{"input": 1, "split": ["a"]}], "split must be text"),
         ([], "holds no case"),
     ],

@@ -116,6 +116,7 @@ def test_adding_joins_a_transaction_and_names_the_user(store):
     assert store.datasets.list()[0].clerk_id == "u"
 
 
+@pytest.mark.filterwarnings("ignore:The new version of")
 def test_a_big_version_lets_others_write_and_is_hidden_until_whole(file_store, monkeypatch):
     monkeypatch.setattr(scratch, "BATCH_ROWS", 4)
     file_store.datasets.add("d", cases(99))
