@@ -1,1 +1,1 @@
-"""Datasets: their rows, their cases, and adding a version."""
+"""Datasets: importing and appending cases, and reading them by version and split."""

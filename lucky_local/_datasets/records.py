@@ -1,4 +1,4 @@
-"""Datasets, their versions and their records."""
+"""Creates and reads single rows of the dataset, version and record tables."""
 
 from sqlite3 import Connection
 from typing import Any

@@ -1,4 +1,4 @@
-"""Room on disk for what would otherwise grow in memory with the size of a file."""
+"""A temporary database for large imports and exports, so that their memory stays constant."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -36,7 +36,7 @@ def scratch(schema: str) -> Iterator[Scratch]:
 
 
 def batches(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    """As much as one commit should hold, so that other writers get their turn."""
+    """Group items into commits that are small enough not to block other writers for long."""
     batch: list[T] = []
     characters = 0
     for item in items:

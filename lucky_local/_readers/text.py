@@ -21,7 +21,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Text:
-    """Line ends come out as "\\n", inside cells too, so that Windows and Linux read alike."""
+    """An open text file. Every line end is read as "\\n", inside quoted cells too."""
 
     def __init__(self, path: Path, stream: TextIOWrapper, advice: str) -> None:
         self.path = path
@@ -32,10 +32,11 @@ class Text:
         self._ahead = ""
 
     def fault(self, line: int, cause: str) -> InvalidInput:
+        """The error to raise for a problem on a line."""
         return InvalidInput(f"{self.path}, line {line}: {cause}", "path")
 
     def first_character(self) -> str:
-        """The first that is not white space, or "" in an empty file. It stays unread."""
+        """Peek at the first character that is not white space. It is "" in an empty file."""
         while not self._ahead and (character := self.read(1)):
             self._ahead = character.strip()
         return self._ahead

@@ -1,4 +1,4 @@
-"""`lucky datasets`."""
+"""`lucky datasets`: imports, lists and shows datasets."""
 
 from pathlib import Path
 from typing import Annotated
