@@ -14,10 +14,7 @@ Columns = str | int | Sequence[str | int]
 FIELDS = ("workflow_input", "ground_truth", "output_schema_json", "rubric")
 """The columns of `DatasetRecord` that a case's ID is derived from."""
 
-_STANDARD_KEYS = {name: name for name in (*FIELDS, "split")} | {
-    "input": "workflow_input",
-    "expected": "ground_truth",
-}
+_SHORT_KEYS = {"input": "workflow_input", "expected": "ground_truth", "split": "split"}
 _USUAL_ANSWER_NAMES = ("answer", "expected output", "label", "output", "reference", "target")
 
 
@@ -111,18 +108,18 @@ class ColumnMapping:
     ) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in row.items():
-            field = _STANDARD_KEYS.get(key)
+            field = _field_for(key)
             if field is None or (field == "split" and self._split):
                 continue
             if field in fields:
-                twice = columns.listed(name for name in row if _STANDARD_KEYS.get(name) == field)
+                twice = columns.listed(name for name in row if _field_for(name) == field)
                 raise InvalidInput(f"{twice} mean the same. Remove one.", field)
             fields[field] = value
             used.append(Match((key,), value))
         if "workflow_input" not in fields:
             problem = columns.explain_mismatch("input", list(map(str, row)))
             raise InvalidInput(f"{problem} Name the input's column with input=.", "workflow_input")
-        others = [str(key) for key in row if key not in _STANDARD_KEYS and key != "metadata"]
+        others = [str(key) for key in row if not _field_for(key) and key != "metadata"]
         if others and strict and "workflow_input" in row and not self.wanted:
             keys = ", ".join((*FIELDS, "split", "metadata"))
             raise InvalidInput(f"a case has no {others[0]!r}. Its keys are {keys}.", "cases")
@@ -154,6 +151,11 @@ def _names(argument: str, given: Columns | None) -> list[str]:
         if not isinstance(name, str | int) or isinstance(name, bool):
             refuse(argument, "a column's name or number, or a list of them", name)
     return list(dict.fromkeys(map(str, names)))
+
+
+def _field_for(key: object) -> str | None:
+    """What a key stands for when the caller names no input column."""
+    return str(key) if key in FIELDS else _SHORT_KEYS.get(columns.normalized(str(key)))
 
 
 def _require(name: str, row: dict[Any, Any]) -> Match:

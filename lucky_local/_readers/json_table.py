@@ -26,8 +26,11 @@ def read(text: Text, wanted: Sequence[str], header: bool) -> NamedRows:
                 raise _error(text, where, problem)
         elif isinstance(row, list) and names is not None:
             yield where, _zipped(text, where, names, row)
-        elif isinstance(row, dict):
+        elif isinstance(row, dict) and header:
             yield where, row
+        elif isinstance(row, dict):
+            cause = f"its columns have names: {columns.listed(row)}. Use them, without --no-header."
+            raise _error(text, where, cause)
         elif not header:
             yield where, grid.numbered([row])
         else:
@@ -98,23 +101,14 @@ def _wrapped(
     text: Text, entry: dict[str, Any], wanted: Sequence[str], is_alone: bool
 ) -> _Items | None:
     """The rows inside an object that is not itself a row."""
-    names, data, schema = entry.get("columns"), entry.get("data"), entry.get("schema")
-    is_split = isinstance(names, list) and isinstance(data, list)
-    if is_split and any(columns.indexes(name, list(map(str, names or ()))) for name in wanted):
-        return _pandas_split(text, entry)
+    if isinstance(entry.get("data"), list):
+        schema, has_columns = entry.get("schema"), isinstance(entry.get("columns"), list)
+        if isinstance(schema, dict) and "pandas_version" in schema:
+            return _pandas_table(entry["data"], has_index=schema.get("primaryKey") == ["index"])
+        if is_alone and has_columns and entry.keys() <= {"columns", "index", "data"}:
+            return _pandas_split(text, entry)
     if any(columns.lookup(name, entry) for name in wanted):
         return None
-    if is_split and entry.keys() <= {"columns", "index", "data"}:
-        return _pandas_split(text, entry)
-    if (
-        isinstance(data, list)
-        and isinstance(schema, dict)
-        and schema.get("primaryKey") == ["index"]
-    ):
-        return (
-            _labelled(row.pop("index", n), row) if isinstance(row, dict) else (f"row {n}", row)
-            for n, row in enumerate(data)
-        )
     if is_alone and entry and all(isinstance(row, dict) for row in entry.values()):
         first = next(iter(entry.values()))
         if all(map(_is_number, entry)) or any(columns.lookup(name, first) for name in wanted):
@@ -123,6 +117,14 @@ def _wrapped(
     if len(keys) == 1:  # such as {"examples": [...]}
         return ((f"item {n} of {keys[0]!r:.40}", row) for n, row in enumerate(entry[keys[0]], 1))
     return None
+
+
+def _pandas_table(rows: list[Any], *, has_index: bool) -> _Items:
+    for number, row in enumerate(rows):
+        if has_index and isinstance(row, dict):
+            yield _labelled(row.pop("index", number), row)
+        else:
+            yield f"row {number}", row
 
 
 def _pandas_split(text: Text, entry: dict[str, Any]) -> _Items:

@@ -134,6 +134,18 @@ def test_row_labels_that_are_not_numbers_are_kept(file_store, orient, recwarn):
     assert len(recwarn) == (orient == "columns")
 
 
+@pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table"])
+def test_columns_may_have_the_names_that_pandas_uses_for_its_layouts(file_store, orient):
+    pd.DataFrame({"data": ["x", "y"], "columns": [1, 2]}).to_json("x.json", orient=orient)
+    file_store.datasets.import_file("x.json", name="d", input="data", expected="columns")
+    assert pairs(file_store) == [("x", 1), ("y", 2)]
+
+
+def test_a_frame_needs_no_arguments_if_its_columns_have_the_standard_names(store):
+    store.datasets.add("d", FRAME.set_axis(["Input", "Expected", "Split", "level"], axis=1))
+    assert stored(store) == EXPECTED
+
+
 def test_an_object_of_lists_is_a_table_but_says_so_and_can_be_one_case(file_store):
     content = json.dumps({"q": [3, 1], "a": [1, 3]})
     with pytest.warns(LuckyWarning, match=r"table of 2 rows.*inside \[ and \]"):
@@ -294,6 +306,7 @@ BAD = {
         {},
         "row 0: a row must be an array of 2",
     ),
+    "from_zero.json": (pd.DataFrame([[1, 2, 3]]).to_json(), NUMBERED, "have names: '0', '1', '2'"),
     "gap.json": ('{"q": {"1": "x"}, "a": {"0": 1, "1": 2}}', {}, "row 0: it has nothing in 'q'"),
     "spelling.csv": (
         "q,a,s\n1,2,test\n3,4,Test\n",
