@@ -15,6 +15,7 @@ from lucky_schema.errors import Conflict, NotFound
 from lucky_schema.kinds import ID, TIME, Timestamp
 from lucky_schema.tables import AgentThread
 from lucky_schema.users import current_user
+from lucky_sync.privacy import rules as privacy_rules
 
 THREADS = table_of(AgentThread)
 
@@ -143,9 +144,9 @@ def copy_thread(thread_id: str, new_thread_id: str) -> Write[None]:
         )
     sql = f"UPDATE checkpoints SET user_id = coalesce(?2, user_id) WHERE {UNDER}"
     db.execute(sql, (new, owner_of(db, target) or user_id))
-    for notes in ("lucky_saved_here", "lucky_hidden_checkpoints"):
-        noted = f"(SELECT row_id AS id FROM {notes})"
-        db.execute(f"INSERT INTO {notes} SELECT {renamed} FROM {noted} WHERE {UNDER}", (old, new))
+    checkpoints.copy_bookkeeping(db, old, new)
+    if source in privacy_rules.load(db).threads:
+        privacy_rules.keep_thread_local(db, target)
 
 
 @store_method("threads.delete")

@@ -1269,14 +1269,17 @@ class AsyncNodesMethods(AsyncNamespace):
 class AsyncPrivacyMethods(AsyncNamespace):
     """The methods under `store.privacy`."""
 
-    async def keep_local(self, workflow_id: str) -> lucky_local.PrivacyRules:
-        """Never send this workflow or any row that belongs to it. It need not exist yet.
+    async def keep_local(
+        self, workflow_id: str | None = None, *, thread_id: str | None = None
+    ) -> lucky_local.PrivacyRules:
+        """Never send this workflow or checkpoint thread. It need not exist yet.
 
-        Rows that were already sent stay on the server.
+        A workflow's rule covers every row that belongs to it, and the threads that were saved inside
+        its invocations. Rows that were already sent stay on the server.
         """
         from lucky_local._team.privacy import keep_local
 
-        return await self._database.write(job_for(keep_local(workflow_id)))
+        return await self._database.write(job_for(keep_local(workflow_id, thread_id=thread_id)))
 
     async def redact(self, pattern: str) -> lucky_local.PrivacyRules:
         """Send [REDACTED] in place of text that matches a regular expression. The file keeps it."""
@@ -1291,16 +1294,18 @@ class AsyncPrivacyMethods(AsyncNamespace):
         return await self._database.read(lambda db: load_rules(db))
 
     async def set_builtin(self, enabled: bool) -> lucky_local.PrivacyRules:
-        """Turn the redaction of well-known API key formats on or off. It starts on."""
+        """Turn the redaction of API key formats and environment secrets on or off. It starts on."""
         from lucky_local._team.privacy import set_builtin
 
         return await self._database.write(job_for(set_builtin(enabled)))
 
-    async def share(self, workflow_id: str) -> lucky_local.PrivacyRules:
-        """Undo `keep_local`. The next sync sends the workflow's rows."""
+    async def share(
+        self, workflow_id: str | None = None, *, thread_id: str | None = None
+    ) -> lucky_local.PrivacyRules:
+        """Undo `keep_local`. The next sync sends the workflow's or thread's rows."""
         from lucky_local._team.privacy import share
 
-        return await self._database.write(job_for(share(workflow_id)))
+        return await self._database.write(job_for(share(workflow_id, thread_id=thread_id)))
 
     async def unredact(self, pattern: str) -> lucky_local.PrivacyRules:
         """Remove a pattern. Rows that were already sent stay as they are."""
@@ -1812,6 +1817,24 @@ class AsyncStoreMethods(AsyncNamespace):
             lambda db: pull(
                 db, run_id=run_id, workflow_id=workflow_id, thread_id=thread_id, progress=progress
             ),
+            in_transaction=SyncError,
+        )
+
+    async def scrub(
+        self, secret: str, *, dry_run: bool = False, progress: Progress | None = None
+    ) -> lucky_local.ScrubReport:
+        """Replace a leaked secret with [REDACTED], in the file and in your rows on the server.
+
+        With SUPABASE_SECRET_KEY set, it covers anyone's rows and the server's checkpoints. It cannot
+        be undone; `dry_run` only reports where the secret is. The secret is never stored or sent.
+        Offline, the file is scrubbed now and the server at the next sync. Read the report's
+        `unreached`, and rotate the key in any case.
+        """
+        from lucky_local._maintenance.scrub import scrub
+
+        return await run_awaited(
+            self._database,
+            lambda db: scrub(db, secret, dry_run=dry_run, progress=progress),
             in_transaction=SyncError,
         )
 

@@ -1234,14 +1234,17 @@ class NodesMethods(Namespace):
 class PrivacyMethods(Namespace):
     """The methods under `store.privacy`."""
 
-    def keep_local(self, workflow_id: str) -> lucky_local.PrivacyRules:
-        """Never send this workflow or any row that belongs to it. It need not exist yet.
+    def keep_local(
+        self, workflow_id: str | None = None, *, thread_id: str | None = None
+    ) -> lucky_local.PrivacyRules:
+        """Never send this workflow or checkpoint thread. It need not exist yet.
 
-        Rows that were already sent stay on the server.
+        A workflow's rule covers every row that belongs to it, and the threads that were saved inside
+        its invocations. Rows that were already sent stay on the server.
         """
         from lucky_local._team.privacy import keep_local
 
-        return run_write(self._database, lambda: keep_local(workflow_id))
+        return run_write(self._database, lambda: keep_local(workflow_id, thread_id=thread_id))
 
     def redact(self, pattern: str) -> lucky_local.PrivacyRules:
         """Send [REDACTED] in place of text that matches a regular expression. The file keeps it."""
@@ -1256,16 +1259,18 @@ class PrivacyMethods(Namespace):
         return self._database.read(lambda db: load_rules(db))
 
     def set_builtin(self, enabled: bool) -> lucky_local.PrivacyRules:
-        """Turn the redaction of well-known API key formats on or off. It starts on."""
+        """Turn the redaction of API key formats and environment secrets on or off. It starts on."""
         from lucky_local._team.privacy import set_builtin
 
         return run_write(self._database, lambda: set_builtin(enabled))
 
-    def share(self, workflow_id: str) -> lucky_local.PrivacyRules:
-        """Undo `keep_local`. The next sync sends the workflow's rows."""
+    def share(
+        self, workflow_id: str | None = None, *, thread_id: str | None = None
+    ) -> lucky_local.PrivacyRules:
+        """Undo `keep_local`. The next sync sends the workflow's or thread's rows."""
         from lucky_local._team.privacy import share
 
-        return run_write(self._database, lambda: share(workflow_id))
+        return run_write(self._database, lambda: share(workflow_id, thread_id=thread_id))
 
     def unredact(self, pattern: str) -> lucky_local.PrivacyRules:
         """Remove a pattern. Rows that were already sent stay as they are."""
@@ -1763,6 +1768,24 @@ class StoreMethods(Namespace):
             lambda db: pull(
                 db, run_id=run_id, workflow_id=workflow_id, thread_id=thread_id, progress=progress
             ),
+            in_transaction=SyncError,
+        )
+
+    def scrub(
+        self, secret: str, *, dry_run: bool = False, progress: Progress | None = None
+    ) -> lucky_local.ScrubReport:
+        """Replace a leaked secret with [REDACTED], in the file and in your rows on the server.
+
+        With SUPABASE_SECRET_KEY set, it covers anyone's rows and the server's checkpoints. It cannot
+        be undone; `dry_run` only reports where the secret is. The secret is never stored or sent.
+        Offline, the file is scrubbed now and the server at the next sync. Read the report's
+        `unreached`, and rotate the key in any case.
+        """
+        from lucky_local._maintenance.scrub import scrub
+
+        return run_blocking(
+            self._database,
+            lambda db: scrub(db, secret, dry_run=dry_run, progress=progress),
             in_transaction=SyncError,
         )
 

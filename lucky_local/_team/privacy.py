@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 
 from lucky_local._core.operation import Write, store_method
+from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import refuse
 from lucky_sync.privacy import rules
 
@@ -15,11 +16,13 @@ class PrivacyRules:
     patterns: tuple[str, ...]
     """The regular expressions to redact."""
     builtin: bool
-    """Whether well-known API key formats are redacted too."""
+    """Whether well-known API key formats and secret environment variables are redacted too."""
+    threads: tuple[str, ...]
+    """The checkpoint threads that stay local by a rule of their own."""
 
 
 def _public(stored: rules.Rules) -> PrivacyRules:
-    return PrivacyRules(stored.workflows, stored.patterns, stored.builtin)
+    return PrivacyRules(stored.workflows, stored.patterns, stored.builtin, stored.threads)
 
 
 @store_method("privacy.rules")
@@ -29,20 +32,34 @@ def load_rules(db: Connection) -> PrivacyRules:
 
 
 @store_method("privacy.keep_local")
-def keep_local(workflow_id: str) -> Write[PrivacyRules]:
-    """Never send this workflow or any row that belongs to it. It need not exist yet.
+def keep_local(
+    workflow_id: str | None = None, *, thread_id: str | None = None
+) -> Write[PrivacyRules]:
+    """Never send this workflow or checkpoint thread. It need not exist yet.
 
-    Rows that were already sent stay on the server.
+    A workflow's rule covers every row that belongs to it, and the threads that were saved inside
+    its invocations. Rows that were already sent stay on the server.
     """
     db = yield
-    return _public(rules.keep_local(db, workflow_id))
+    return _set_local(db, workflow_id, thread_id, True)
 
 
 @store_method("privacy.share")
-def share(workflow_id: str) -> Write[PrivacyRules]:
-    """Undo `keep_local`. The next sync sends the workflow's rows."""
+def share(workflow_id: str | None = None, *, thread_id: str | None = None) -> Write[PrivacyRules]:
+    """Undo `keep_local`. The next sync sends the workflow's or thread's rows."""
     db = yield
-    return _public(rules.keep_local(db, workflow_id, False))
+    return _set_local(db, workflow_id, thread_id, False)
+
+
+def _set_local(
+    db: Connection, workflow_id: str | None, thread_id: str | None, local: bool
+) -> PrivacyRules:
+    if workflow_id is not None and thread_id is None:
+        return _public(rules.keep_local(db, workflow_id, local))
+    if workflow_id is None and thread_id is not None:
+        name = str(thread_id) if type(thread_id) is int else thread_id  # as LangGraph takes it
+        return _public(rules.keep_thread_local(db, name, local))
+    raise InvalidInput("Name either a workflow or a thread.", "workflow_id")
 
 
 @store_method("privacy.redact")
@@ -61,7 +78,7 @@ def unredact(pattern: str) -> Write[PrivacyRules]:
 
 @store_method("privacy.set_builtin")
 def set_builtin(enabled: bool) -> Write[PrivacyRules]:
-    """Turn the redaction of well-known API key formats on or off. It starts on."""
+    """Turn the redaction of API key formats and environment secrets on or off. It starts on."""
     if not isinstance(enabled, bool):
         refuse("enabled", "True or False", enabled)
     db = yield

@@ -11,7 +11,7 @@ from lucky_local._readers.text import FilePath
 from lucky_local._transfer import export_format, selection
 from lucky_local._transfer.atomic_file import replacing
 from lucky_local._transfer.export_format import Header, Mark
-from lucky_schema.catalog import Table
+from lucky_schema.catalog import TABLES, Table
 from lucky_schema.errors import warn
 from lucky_schema.kinds import now, stamp
 from lucky_sync.local import outbox, state
@@ -37,7 +37,15 @@ class _Marks:
     def __init__(self, db: Connection) -> None:
         self.pruned = 0
         self._db = db
-        self._private = privacy_rules.load(db).workflows
+        rules = privacy_rules.load(db)
+        self._private = rules.workflows
+        self._local_threads = {
+            (name, row_id)
+            for name in ("checkpoint_lineages", "agent_threads")
+            for (row_id,) in db.execute(
+                f"SELECT id FROM {name} WHERE {rules.private_when(TABLES[name])}"
+            )
+        }
         self._syncs = server_of(db) is not None
         sql = "SELECT 1 FROM lucky_held WHERE why = 'local' LIMIT 1"
         self._any_local = db.execute(sql).fetchone() is not None
@@ -48,6 +56,8 @@ class _Marks:
         self.pruned += entry.pruned_at is not None
         if table.name == "Workflow" and row_id in self._private:
             return "private"
+        if key in self._local_threads:
+            return "local"
         if self._any_local and (hold := outbox.get_hold(self._db, key)) and hold.why == "local":
             return "local"
         return "sent" if entry.relation else None

@@ -17,6 +17,7 @@ from lucky_local._transfer.merging import Merge
 from lucky_schema.catalog import TABLES
 from lucky_schema.engine import rows
 from lucky_schema.errors import Conflict, InvalidInput
+from lucky_sync.privacy import fingerprints
 
 _STAGE = """CREATE TABLE lines (number INTEGER PRIMARY KEY, tbl TEXT, id TEXT, mark TEXT,
         record BLOB, attempt TEXT, UNIQUE (tbl, id));
@@ -54,8 +55,9 @@ def import_jsonl(steps: Steps, path: FilePath, *, progress: Progress | None = No
     with scratch(_STAGE) as stage:
         with open_text(path) as text:
             reader = Reader(text)
-            total = 0
+            total, scrubber = 0, steps.read(fingerprints.scrubber)
             for total, line in enumerate(reader, 1):
+                line.record.update(scrubber.record(line.table, line.record))
                 if not _stage_line(stage, line):
                     row = rows.describe(line.table, line.record[line.table.key])
                     raise text.fault(line.number, f"{row} repeats an earlier line.")

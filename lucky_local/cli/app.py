@@ -29,6 +29,7 @@ _MODULES = (
     "verify",
     "conflicts",
     "privacy",
+    "scrub",
     "account",
     "remote",
     "doctor",

@@ -14,7 +14,10 @@ app = typer.Typer()
 group = typer.Typer()
 app.add_typer(group, name="privacy")
 
-WorkflowId = Annotated[str, typer.Argument(metavar="WORKFLOW")]
+WorkflowId = Annotated[str | None, typer.Argument(metavar="[WORKFLOW]")]
+ThreadId = Annotated[
+    str | None, typer.Option(metavar="ID", help="A checkpoint thread, in place of a workflow.")
+]
 Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A Python regular expression.")]
 
 
@@ -27,11 +30,16 @@ def show(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
 
 
 @group.command("keep-local")
-def keep_local(workflow: WorkflowId, db: Db = None, as_json: Json = False) -> None:
-    """Never send this workflow, its versions, its invocations or their audits."""
+def keep_local(
+    workflow: WorkflowId = None, thread: ThreadId = None, db: Db = None, as_json: Json = False
+) -> None:
+    """Never send this workflow or thread, or any row that belongs to it."""
     from lucky_local._internal import server
 
-    _change(db, lambda store: store.privacy.keep_local(workflow), as_json)
+    _change(db, lambda store: store.privacy.keep_local(workflow, thread_id=thread), as_json)
+    if workflow is None:
+        output.note("Any checkpoints that were already sent stay on the server.")
+        return
     with open_store(db) as store:
         if not _exists(store, workflow):
             output.note(f"No workflow is called {workflow!r} yet. The rule will apply once one is.")
@@ -40,9 +48,11 @@ def keep_local(workflow: WorkflowId, db: Db = None, as_json: Json = False) -> No
 
 
 @group.command()
-def share(workflow: WorkflowId, db: Db = None, as_json: Json = False) -> None:
-    """Undo keep-local: the workflow's rows are sent by the next sync."""
-    _change(db, lambda store: store.privacy.share(workflow), as_json)
+def share(
+    workflow: WorkflowId = None, thread: ThreadId = None, db: Db = None, as_json: Json = False
+) -> None:
+    """Undo keep-local: its rows are sent by the next sync."""
+    _change(db, lambda store: store.privacy.share(workflow, thread_id=thread), as_json)
 
 
 @group.command()
@@ -63,7 +73,7 @@ def builtin(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Turn the redaction of well-known API key formats on or off."""
+    """Turn the redaction of API key formats and environment secrets on or off."""
     _change(db, lambda store: store.privacy.set_builtin(state == "on"), as_json)
 
 
@@ -88,5 +98,6 @@ def _print(rules: PrivacyRules, as_json: bool) -> None:
             ("API key formats", "redacted" if rules.builtin else "sent as they are"),
             *(("Redacted", pattern) for pattern in rules.patterns),
             *(("Stays local", workflow) for workflow in rules.workflows),
+            *(("Stays local", f"thread {thread}") for thread in rules.threads),
         ]
     )

@@ -7,16 +7,18 @@ from functools import partial
 from sqlite3 import Connection
 
 from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_schema.errors import PersistenceError, StorageError
+from lucky_schema.errors import PersistenceError, StorageError, SyncError
 from lucky_schema.kinds import now, stamp
 from lucky_sync import settings, status
 from lucky_sync.inbound import threads
 from lucky_sync.inbound.pull import Puller
 from lucky_sync.local import locks, state
 from lucky_sync.outbound.push import Pusher
+from lucky_sync.privacy.fingerprints import Scrub
 from lucky_sync.reconcile.verify import Verifier
 from lucky_sync.remote.connection import Link, connect
-from lucky_sync.reports import PullReport, SyncReport, VerifyReport
+from lucky_sync.reports import Occurrence, PullReport, ScrubReport, SyncReport, VerifyReport
+from lucky_sync.scrub.run import Scrubbing, catch_up
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ async def locked_link(
         locks.turn(database.blocking, progress.on_wait),
     ):
         await link.handshake(resend=resend, allow_lost_rows=allow_lost_rows)
+        await catch_up(link)
         yield link
 
 
@@ -153,3 +156,25 @@ async def verify(
         left = await database.read(partial(status.backlog, system=False))
     report.unsent = left.pending + left.set_aside + left.waiting
     return report
+
+
+async def scrub(
+    database: AsyncDatabase, secret: Scrub, dry_run: bool, progress: Progress = QUIET
+) -> ScrubReport:
+    """Scrub the file, and then the server if there is one and it can be reached."""
+    found = settings.load()
+    secret.everyone |= found.secret_key is not None
+    scrubbing = Scrubbing(database, secret, dry_run, lambda step: progress.advanced(step, 0))
+    async with locks.turn(database.blocking, progress.on_wait):
+        await scrubbing.in_file()
+        try:
+            if found.project or await database.read(partial(state.get, key="link")):
+                async with connect(database, found) as link:
+                    await link.handshake(allow_lost_rows=True)
+                    await scrubbing.in_synced_threads(link)
+                    await scrubbing.on_server(link)
+        except SyncError as error:
+            reason = str(error) if dry_run else f"{error} The next sync will scrub the server."
+            scrubbing.report.unreached.append(Occurrence("server", "", "", (), reason))
+        await scrubbing.finish()
+    return scrubbing.report

@@ -137,3 +137,27 @@ class SyncPreview:
     redacted: int = 0
     nul_replaced: int = 0
     redactions: list[Redaction] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    """A row that holds a secret. For a thread, `table` is `checkpoints` and `id` the thread's."""
+
+    where: Literal["file", "server"]
+    table: str
+    id: str
+    fields: tuple[str, ...]
+    reason: str | None = None
+    """Why the secret stays there, and what to do about it."""
+
+
+@dataclass
+class ScrubReport:
+    """`in_file` and `on_server` count the rows that were scrubbed, or in a dry run would be."""
+
+    dry_run: bool
+    in_file: int = 0
+    on_server: int = 0
+    occurrences: list[Occurrence] = field(default_factory=list)
+    unreached: list[Occurrence] = field(default_factory=list)
+    """Where the secret remains, or may remain."""

@@ -66,6 +66,9 @@ def fill(store, folder):
 
     add_version(store, "private_v", "private")
     store._database.write(lambda db: privacy_rules.keep_local(db, "private"))
+    with store.invocation("wfi_chat", "v1"):
+        chat(store).invoke({"lines": ["hi"]}, {"configurable": {"thread_id": "of_workflow"}})
+    store.feedback.create(content=f"Redacted from the environment: {os.environ['LUCKY_PASSWORD']}")
     store.sync()
 
     with lucky_local.open(":memory:") as other:

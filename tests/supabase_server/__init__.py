@@ -213,7 +213,7 @@ class SupabaseServer:
         names = [
             f'public."{name}"' for (name,) in self.sql("select name from lucky_private.tables")
         ]
-        self.sql(f"truncate {', '.join(names)} cascade")
+        self.sql(f"truncate {', '.join(names)}, lucky_private.scrubs cascade")
         self.sql("update lucky_private.server set instance = default, private_messages = false")
 
 

@@ -9,7 +9,7 @@ from lucky_sync.privacy.redact import MARK
 from tests.proxy import lose_reply
 from tests.samples import DSL, add_invocation, add_version
 from tests.sync.records import add_run, audit, say, start
-from tests.sync.sides import assert_same, ids, in_file, on_server
+from tests.sync.sides import assert_same, ids, in_file, on_server, shell
 
 KEY = "sk-" + "aB3dE6gH9j" * 4
 
@@ -161,3 +161,65 @@ def test_a_bad_pattern_is_refused(file_store, pattern, cause):
     with pytest.raises(InvalidInput, match=cause):
         file_store._database.write(lambda db: privacy_rules.redact(db, pattern))
     assert file_store._database.read(privacy_rules.load) == privacy_rules.Rules()
+
+
+def test_a_key_in_a_node_name_is_redacted_and_the_nodes_stay_apart(mine, theirs, server, proxy):
+    names = [f"GET /?key={KEY}{n}" for n in range(2)]
+    add_version(mine.store, dsl={"nodes": [{"nodeId": names[0], "handOffs": [names[1]]}]})
+    start(mine.store)
+    for name in names:
+        mine.store.nodes.create_node_invocation_start(wf_invocation_id="wfi_1", node_id=name)
+    say(mine.store, "m1", from_node_id=names[0])
+    assert mine.sync(pull=True).complete
+    assert KEY not in sent(proxy)
+    assert mine.verify().matches
+    theirs.pull()
+    pulled = {node.node_id for node in theirs.store.nodes.list_invocations("wfi_1")}
+    assert len(pulled) == 2
+    assert theirs.store.messages.history("wfi_1")[0].from_node_id in pulled
+    assert theirs.store.load_workflow_config("v1")["nodes"][0]["nodeId"] in pulled
+
+
+def test_environment_secrets_are_redacted_and_stay_so_without_the_variable(
+    mine, server, proxy, monkeypatch, tmp_path
+):
+    secrets = ['plain"' + "value-0123", "from-the-" + "file-99", "in-a-" + "url-77"]
+    harmless = {
+        "POSTGRES_PASSWORD": "postgres",
+        "SSH_KEY_PATH": "keys/id-2026",
+        "MODEL": "gpt-x-2026",
+    }
+    text = " ".join([*secrets, *harmless.values()])
+    add_version(mine.store)
+    add_invocation(mine.store, workflow_input={secrets[1]: text}, feedback=text)
+    (tmp_path / ".env").write_text(f"SEARCH_API_KEY={secrets[1]}")
+    with monkeypatch.context() as patch:
+        given = {"ACME_TOKEN": secrets[0], "DATABASE_URL": f"postgres://me:{secrets[2]}@db/x"}
+        for name, value in (harmless | given).items():
+            patch.setenv(name, value)
+        assert mine.store.sync_preview().redacted == mine.sync().redacted == 1
+    (tmp_path / ".env").unlink()
+
+    mine.store.update_workflow_invocation("wfi_1", fitness=1)
+    assert mine.sync(pull=True).complete
+    assert mine.verify(repair=True).differing == 0
+    assert mine.sync(resend=True).complete
+    redacted = " ".join([MARK] * 3 + [*harmless.values()])
+    row = on_server(server)["WorkflowInvocation", "wfi_1"]
+    assert (row["workflow_input"], row["feedback"], row["fitness"]) == (
+        {MARK: redacted},
+        redacted,
+        1,
+    )
+    assert not any(secret[-8:] in sent(proxy) for secret in secrets)
+    assert not any(
+        secret[-8:] in str(shell(mine.path, "select * from lucky_state")) for secret in secrets
+    )
+    assert mine.store.load_workflow_invocation("wfi_1").feedback == text
+
+
+def test_verify_still_reports_a_marker_that_nothing_explains(mine, server):
+    mine.store.feedback.create(content="long enough to be a secret")
+    mine.sync()
+    server.sql("update feedback set content = %s", (MARK,))
+    assert mine.verify().differing == 1

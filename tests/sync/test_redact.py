@@ -1,10 +1,14 @@
 """The built-in key formats."""
 
+import json
 import re
 
 import pytest
 
-from lucky_sync.privacy.redact import KEY_FORMATS, MARK, Redactor
+from lucky_sync.privacy.key_formats import KEY_FORMATS, hints_for
+from lucky_sync.privacy.redact import MARK, Redactor
+from tests.release.make_format import FORMATS
+from tests.release.test_formats import content
 
 BUILT_IN = Redactor(KEY_FORMATS)
 FILL = "aB3dE6gH9j"
@@ -18,6 +22,8 @@ KEYS = [
     "sk-or-v1-" + "0123456789abcdef" * 4,
     *(prefix + FILL * 4 for prefix in ("sk_live_", "rk_test_", "gsk_", "xai-", "hf_", "lsv2_pt_")),
     *(prefix + FILL * 4 for prefix in ("AIza", "ghp_", "github_pat_", "glpat-", "xoxb-")),
+    *(prefix + FILL * 4 for prefix in ("tvly-", "tvly-dev-", "pplx-", "r8_", "nvapi-", "csk-")),
+    "fw_" + FILL * 2 + "aB",
     "sb_secret_" + FILL * 3,
     "sbp_" + "0a" * 20,
     "AKIA" + "ABCD1234" * 2,
@@ -43,6 +49,7 @@ def test_a_key_is_redacted_whole_wherever_it_stands(key):
         "pip install sk-learn-style-estimators-v2-for-text",
         "sk-Learn-Tutorial-Part-2-Introduction",
         "hf_hub_download(repo_id), xai-grok-2, AIzawa, xoxo-and-more-greetings",
+        "pplx-70b-online, fw_version_check_interval_seconds, r8_unorm, tvly-search-results",
         "ASIA PACIFIC and ASIAN MARKETS",
         "0198c0de-7a3b-7c1d-9e2f-0123456789ab " + "0123456789abcdef" * 4,
         "The file starts with -----BEGIN " + "PRIVATE KEY----- and then has base64 in it",
@@ -61,3 +68,20 @@ def test_a_long_near_miss_is_searched_to_its_end(piece):
     """A search that went back over it for each piece would take hours."""
     text = piece * 100_000 + " .eyJ "
     assert BUILT_IN.text(text + KEYS[0]) == text + MARK
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        *("\x1b[31m", "\x1b[0m", "\x1b[m", "\x1b[1;38;5;208m", "\x1b[2K", r"\u001b[32m", "\x1b(B"),
+        *(r"key\u003d", r"key\x00", r"key\000", "key%3d", "key%253D"),
+    ],
+)
+def test_a_key_is_redacted_after_an_escape_that_ends_in_a_letter_or_digit(before):
+    assert {BUILT_IN.text(before + key) for key in KEYS} == {before + MARK}
+
+
+def test_the_patterns_that_an_older_file_remembers_keep_their_quick_check():
+    state = {row["key"]: row["value"] for row in content(FORMATS / "format-4.db")["lucky_state"]}
+    used = state["patterns_used"]
+    assert [p for p in json.loads(used)[0] if hints_for(p) == ("",)] == []

@@ -101,6 +101,21 @@ def remove(db: Connection, table: Table[Any], ids: Iterable[str]) -> None:
         db.executemany(f"DELETE FROM {notes} WHERE row_id = ?", keys)
 
 
+def copy_bookkeeping(db: Connection, old: str, new: str) -> None:
+    """Give a copy of a lineage what this file records about the original."""
+    for table in ("lucky_saved_here", "lucky_hidden_checkpoints"):
+        db.execute(
+            f"""INSERT INTO {table} SELECT ?2 || substr(id, length(?1) + 1)
+            FROM (SELECT row_id AS id FROM {table}) WHERE {UNDER}""",
+            (old, new),
+        )
+    db.execute(
+        """INSERT OR IGNORE INTO lucky_thread_workflows
+        SELECT ?2, workflow_id FROM lucky_thread_workflows WHERE lineage_id = ?1""",
+        (old, new),
+    )
+
+
 def delete(db: Connection, lineage: str) -> None:
     """A trigger removes its rows. It stays, to tell the server and to refuse late rows."""
     db.execute("UPDATE checkpoint_lineages SET status = 'deleted' WHERE id = ?", (lineage,))

@@ -19,6 +19,7 @@ from lucky_sync.local import locks, outbox, state
 from lucky_sync.outbound.push import BatchSize, Pusher
 from lucky_sync.remote.connection import Link, connect
 from lucky_sync.reports import SyncReport
+from lucky_sync.scrub.run import catch_up
 
 log = logging.getLogger("lucky_local.sync")
 
@@ -130,6 +131,7 @@ class Daemon:
     async def _round(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
         async with locks.turn(self._database.blocking):
             await link.handshake()
+            await catch_up(link)
             self._tell(await operations.transfer(link, pusher, pull, always_record_success=first))
 
     def _tell(self, report: SyncReport) -> None:

@@ -1,16 +1,17 @@
 """Compares a local row with the server's copy, ignoring differences that redaction caused."""
 
+from itertools import repeat
 from sqlite3 import Connection
 from typing import Any
 
 from lucky_schema import jsonvalue
 from lucky_schema.catalog import Column, Record, Table
 from lucky_schema.dsl_memory import without_memory
-from lucky_schema.kinds import JSON, TEXT, Stored
+from lucky_schema.kinds import JSON, Stored
 from lucky_schema.version_origin import origin_columns
 from lucky_sync.encoding import wire
 from lucky_sync.privacy import rules as privacy_rules
-from lucky_sync.privacy.redact import NO_PATTERNS, Redactor
+from lucky_sync.privacy.redact import NO_PATTERNS, Redactor, could_be_redaction_of, is_redactable
 
 
 class RowComparer:
@@ -19,7 +20,7 @@ class RowComparer:
     def __init__(self, db: Connection, adopted: bool) -> None:
         current = Redactor(privacy_rules.load(db).all_patterns)
         self._redactors = [NO_PATTERNS, current, *privacy_rules.redactors_used(db)]
-        self._adopted = adopted
+        self._db, self._adopted = db, adopted
 
     def restored(self, table: Table[Any], mine: Record, theirs: Record) -> Record:
         """The server's copy, with each redacted part replaced by the local original."""
@@ -29,7 +30,8 @@ class RowComparer:
             if self._adopted and (name == "updated_at" or (name, mine[name]) == ("clerk_id", None)):
                 result[name] = mine[name]
             else:
-                result[name] = self._value(table.columns[name], mine[name], theirs[name])
+                masked = privacy_rules.is_masked(self._db, (table.name, str(mine[table.key])))
+                result[name] = self._value(table.columns[name], mine[name], theirs[name], masked)
         return result
 
     def differences(self, table: Table[Any], mine: Record, theirs: Record) -> list[str]:
@@ -50,25 +52,27 @@ class RowComparer:
                 free.add("dsl")
         return [name for name in differing if name not in free]
 
-    def _value(self, column: Column, mine: Stored, theirs: Stored) -> Stored:
-        if not (isinstance(mine, str) and isinstance(theirs, str)):
-            return theirs
-        if column.kind is not TEXT and not column.kind.holds_json:
+    def _value(self, column: Column, mine: Stored, theirs: Stored, masked: bool) -> Stored:
+        if not (isinstance(mine, str) and isinstance(theirs, str) and is_redactable(column)):
             return theirs
         if any(column.kind.same(r.value(column, mine), theirs) for r in self._redactors):
             return mine
-        if column.kind is TEXT:
-            return theirs
+        if not column.kind.holds_json:
+            return mine if masked and could_be_redaction_of(mine, theirs) else theirs
         parsed = jsonvalue.parse_exactly
-        return jsonvalue.jsonb_text(self._json(parsed(mine), parsed(theirs)))
+        return jsonvalue.jsonb_text(self._json(parsed(mine), parsed(theirs), masked))
 
-    def _json(self, mine: Any, theirs: Any) -> Any:
-        if isinstance(mine, str) and any(r.text(mine) == theirs for r in self._redactors):
-            return mine
+    def _json(self, mine: Any, theirs: Any, masked: bool) -> Any:
+        if isinstance(mine, str) and isinstance(theirs, str):
+            is_same = any(r.text(mine) == theirs for r in self._redactors)
+            return mine if is_same or (masked and could_be_redaction_of(mine, theirs)) else theirs
         if isinstance(mine, list) and isinstance(theirs, list):
-            return [*map(self._json, mine, theirs), *theirs[len(mine) :]]
+            return [*map(self._json, mine, theirs, repeat(masked)), *theirs[len(mine) :]]
         if isinstance(mine, dict) and isinstance(theirs, dict):
             keys = {r.text(key): key for key in mine for r in self._redactors}
+            for key in theirs.keys() - keys.keys() if masked else ():
+                unmatched = (it for it in mine if it not in theirs)
+                keys[key] = next((it for it in unmatched if could_be_redaction_of(it, key)), key)
             keys.update({key: key for key in (*mine, *(theirs.keys() - keys.keys()))})
-            return {keys[k]: self._json(mine.get(keys[k]), item) for k, item in theirs.items()}
+            return {keys[k]: self._json(mine.get(keys[k]), v, masked) for k, v in theirs.items()}
         return theirs

@@ -110,7 +110,7 @@ class Puller:
                     done = asdict(_Cursor(since=cursor.horizon, private_messages=private))
                     await self._database.write(partial(state.put, key=name, value=done))
                 return
-            found = [wire.decode(TABLES[page.table], item) for item in page.rows]
+            found = [server.decode(TABLES[page.table], item) for item in page.rows]
             horizon = page.horizon if cursor.horizon is None else cursor.horizon
             last = (found[-1].xid, found[-1].key[1])
             cursor = _Cursor(cursor.since, horizon, page.table, last, private)

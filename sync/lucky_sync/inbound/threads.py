@@ -46,6 +46,16 @@ async def pull_thread(link: Link, report: PullReport, thread_id: str) -> None:
     await _ThreadPull(link, link.admin, report, str(LINEAGES.encode("thread_id", name))).run()
 
 
+async def server_thread_ids(admin: Server) -> list[str]:
+    """The threads that the server has, and that were not deleted."""
+    part: dict[str, Any] = {"table": LINEAGES.name, "columns": ["id", "thread_id", "status"]}
+    request, found = {"since": 0, "limit": PAGE_ROWS, "tables": [part]}, []
+    while page := (await admin.call("lucky_pull", _Page, "", **request)).rows:
+        found += [row[5] for row in page if row[6] == "live"]
+        part["after"] = (page[-1][2], page[-1][4])
+    return found
+
+
 class _ThreadPull:
     def __init__(self, link: Link, admin: Server, report: PullReport, thread_id: str) -> None:
         self._link, self._database, self._admin = link, link.database, admin

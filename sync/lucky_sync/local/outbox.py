@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple
 
@@ -181,3 +182,17 @@ def send_all_again(db: Connection) -> None:
         )
     db.execute("UPDATE lucky_ledger SET relation = NULL WHERE relation <> 'pulled'")
     release(db, "why <> 'local'")
+
+
+@contextmanager
+def allow_invalid_utf8(db: Connection) -> Iterator[None]:
+    """Invalid UTF-8 from the sqlite3 shell must affect only its own row."""
+    db.text_factory = _decode_leniently
+    try:
+        yield
+    finally:
+        db.text_factory = str
+
+
+def _decode_leniently(text: bytes) -> str:
+    return text.decode("utf-8", "surrogateescape")

@@ -90,7 +90,13 @@ def _delete(db: Connection, names: list[str]) -> None:
     with state.rules_off(db):
         for name in names:
             db.execute(f'DELETE FROM "{name}" WHERE "{TABLES[name].key}" IN {_TO_DELETE}', (name,))
-    for bookkeeping in ("lucky_outbox", "lucky_held", "lucky_ledger", "lucky_first_values"):
+    for bookkeeping in (
+        "lucky_outbox",
+        "lucky_held",
+        "lucky_ledger",
+        "lucky_first_values",
+        "lucky_masked",
+    ):
         db.execute(f"DELETE FROM {bookkeeping} WHERE {among}")
     outbox.release(db, "(root_tbl, root_id) IN (SELECT tbl, row_id FROM temp.to_delete)")
     state.forget_cursors(db)  # a teammate's row that clashed with one of these can now be pulled

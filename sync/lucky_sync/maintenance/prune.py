@@ -82,7 +82,7 @@ def _remove(invocation_ids: list[str], db: Connection) -> Counter[str]:
             for table, column in PRUNABLE.items():
                 own = f'FROM {table.quoted} WHERE "{column}" = ?'
                 ids = f'SELECT "{table.key}" {own}'
-                for notes in ("lucky_ledger", "lucky_first_values"):
+                for notes in ("lucky_ledger", "lucky_first_values", "lucky_masked"):
                     db.execute(
                         f"DELETE FROM {notes} WHERE tbl = ? AND row_id IN ({ids})",
                         (table.name, invocation_id),

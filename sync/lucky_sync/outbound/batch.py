@@ -7,7 +7,6 @@ leave the outbox, so a row's parents are in its batch, or acknowledged, or held.
 import json
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
@@ -45,10 +44,13 @@ _PLACEHOLDER = Outgoing(0, b"")
 @dataclass
 class Batch:
     rules: privacy_rules.Rules
+    redactor: Redactor
     revision: str = field(default_factory=lambda: secrets.token_hex(10))
     rows: dict[Table[Any], dict[str, Outgoing]] = field(default_factory=dict)
     held: dict[Key, tuple[int, Hold | None]] = field(default_factory=dict)
     """Rows that leave the outbox unsent, with their change. No hold means that the row is gone."""
+    masked: list[Key] = field(default_factory=list)
+    """Rows that had more redacted than the stored patterns match."""
     retried: list[Key] = field(default_factory=list)
     redacted_differently: dict[Table[Any], dict[str, Record]] = field(default_factory=dict)
     """Rows that the server may hold under other patterns."""
@@ -91,7 +93,7 @@ def choose(
     """
     builder = _BatchBuilder(db, replacing)
     batch = builder.batch
-    with _allow_invalid_utf8(db):
+    with outbox.allow_invalid_utf8(db):
         for table in tables:
             for pending in builder.pending(table, after):
                 if batch.count + len(batch.held) >= most_rows or batch.size >= most_bytes:
@@ -107,31 +109,18 @@ def survey(
     """What a push would do with each pending row, without keeping their content in memory."""
     builder = _BatchBuilder(db, {})
     batch = builder.batch
-    with _allow_invalid_utf8(db):
+    with outbox.allow_invalid_utf8(db):
         for table in tables:
             for pending in builder.pending(table, ""):
                 builder.consider(table, pending)
                 batch.redacted_differently.clear()
+                batch.masked.clear()
                 row_id = pending[0]
                 if outgoing := batch.rows.get(table, {}).get(row_id):
                     yield table, row_id, outgoing
                     batch.rows[table][row_id] = _PLACEHOLDER
                 elif hold := batch.held[table.name, row_id][1]:
                     yield table, row_id, hold
-
-
-@contextmanager
-def _allow_invalid_utf8(db: Connection) -> Iterator[None]:
-    """Invalid UTF-8 from the sqlite3 shell must set one row aside, and not stop the push."""
-    db.text_factory = _decode_leniently
-    try:
-        yield
-    finally:
-        db.text_factory = str
-
-
-def _decode_leniently(text: bytes) -> str:
-    return text.decode("utf-8", "surrogateescape")
 
 
 def _is_id(text: str) -> bool:
@@ -145,11 +134,13 @@ def _is_id(text: str) -> bool:
 class _BatchBuilder:
     def __init__(self, db: Connection, replacing: Mapping[Key, str | None]) -> None:
         self._db, self._replacing = db, replacing
-        self.batch = Batch(privacy_rules.load(db))
-        self._redactor = Redactor(self.batch.rules.all_patterns)
+        rules = privacy_rules.load(db)
+        self.batch = Batch(rules, privacy_rules.redactor(db, rules))
+        self._patterns_only = Redactor(rules.all_patterns)
         # An own row that was pulled is stored exactly as on the server, with no pattern applied.
         used = [NO_PATTERNS, *privacy_rules.redactors_used(db)]
-        self._earlier = [r for r in used if r.patterns != self._redactor.patterns]
+        self._earlier = [r for r in used if r.patterns != rules.all_patterns]
+        self._any_masked = db.execute("SELECT 1 FROM lucky_masked").fetchone() is not None
         self._any_held = db.execute("SELECT 1 FROM lucky_held LIMIT 1").fetchone() is not None
 
     def pending(self, table: Table[Any], after: str) -> Iterator[tuple[Any, ...]]:
@@ -210,7 +201,10 @@ class _BatchBuilder:
         if (best := record.get(BEST_VERSION)) and not self._is_on_server(table, str(best)):
             awaits = (table.parents[BEST_VERSION], str(best))
             record, note = record | {BEST_VERSION: None}, {"omit": [BEST_VERSION]}
-        redacted = self._redactor.record(table, record)
+        redacted, key = self.batch.redactor.record(table, record), (table.name, row_id)
+        is_masked = redacted is not record and redacted != self._patterns_only.record(table, record)
+        if is_masked:
+            self.batch.masked.append(key)
         if revision or sent:
             note |= {
                 "base": outbox.Entry(revision=revision, sent=sent).tokens,
@@ -219,7 +213,10 @@ class _BatchBuilder:
             if table.name == "WorkflowVersion":
                 sql = 'SELECT node_version_id FROM "NodeVersion" WHERE wf_version_id = ?'
                 note["nodes"] = [found[0] for found in self._db.execute(sql, (row_id,))]
-            if any(redactor.record(table, record) != redacted for redactor in self._earlier):
+            is_masked |= self._any_masked and privacy_rules.is_masked(self._db, key)
+            if is_masked or any(
+                redactor.record(table, record) != redacted for redactor in self._earlier
+            ):
                 self.batch.redacted_differently.setdefault(table, {})[row_id] = record
         outgoing = Outgoing(change, wire.encode(table, redacted), note, awaits=awaits)
         if redacted is not record:

@@ -17,7 +17,7 @@ _CONTEXT = 30
 
 def preview(db: Connection, with_secret_key: bool) -> SyncPreview:
     result, sent = SyncPreview(), Counter[str]()
-    redactor = Redactor(privacy_rules.load(db).all_patterns)
+    redactor = privacy_rules.redactor(db, privacy_rules.load(db))
     tables = outbox.TEAM_TABLES + (outbox.SYSTEM_TABLES if with_secret_key else [])
     staying: set[outbox.Key] = set()
     for table, row_id, outcome in batch.survey(db, tables):

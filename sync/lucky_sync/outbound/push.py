@@ -18,7 +18,6 @@ from lucky_sync.local import outbox
 from lucky_sync.outbound import receipt
 from lucky_sync.outbound.batch import Batch, choose, refers_to_itself
 from lucky_sync.outbound.receipt import Line, Receipt
-from lucky_sync.privacy.redact import Redactor
 from lucky_sync.remote.connection import Link
 from lucky_sync.remote.server import Server
 from lucky_sync.remote.transport import ConnectionDropped, RequestTooLarge
@@ -61,12 +60,18 @@ class Pusher:
         self._database = link.database
         self._size = size or BatchSize()
 
-    async def push(self, report: SyncReport, on_batch: Callable[[], object] = lambda: None) -> None:
+    async def push(
+        self,
+        report: SyncReport,
+        on_batch: Callable[[], object] = lambda: None,
+        *,
+        system_only: bool = False,
+    ) -> None:
         """Send what is pending. The caller holds the sync lock, and has called `Link.handshake`.
 
         `report.set_aside` grows by the rows that this push sets aside.
         """
-        for server, tables in self._link.routes():
+        for server, tables in self._link.routes()[1 if system_only else 0 :]:
             while await self._push_some(server, tables, report, on_batch):
                 pass
 
@@ -168,23 +173,28 @@ class Pusher:
     async def _omit_redaction_only_changes(self, server: Server, batch: Batch) -> None:
         """Keep a change of patterns from looking like a change to frozen columns."""
         for table, records in batch.redacted_differently.items():
-            comparer = await self._database.read(
-                lambda db: RowComparer(db, self._link.hello.adopted)
-            )
-            for row_id, theirs in (await server.fetch(table, list(records))).items():
-                mine, outgoing = records[row_id], batch.rows[table][row_id]
-                shown = Redactor(batch.rules.all_patterns).record(table, mine)
-                differing = table.differences(shown, theirs.record, table.columns)
-                restored = comparer.restored(table, mine, theirs.record)
-                changed = table.differences(mine, restored, differing)
-                note = outgoing.note = outgoing.note or {}
-                note["omit"] = [*note.get("omit", ()), *(n for n in differing if n not in changed)]
-                if "dsl" in changed and "dsl" not in comparer.essential_differences(
-                    table, mine, theirs.record
-                ):
-                    dsls = (jsonvalue.parse_exactly(str(r["dsl"])) for r in (theirs.record, shown))
-                    dsl = jsonvalue.jsonb_text(with_memory_of(*dsls))
-                    outgoing.encoded = wire.encode(table, shown | {"dsl": dsl})
+            found = await server.fetch(table, list(records))
+            await self._database.read(partial(self._omit_unchanged, batch, list(found.values())))
+
+    def _omit_unchanged(self, batch: Batch, found: list[wire.ServerRow], db: Connection) -> None:
+        comparer = RowComparer(db, self._link.hello.adopted)
+        for row in found:
+            table, row_id, theirs = row.table, row.key[1], row.record
+            mine, outgoing = batch.redacted_differently[table][row_id], batch.rows[table][row_id]
+            redacted = batch.redactor.record(table, mine)
+            differing = table.differences(redacted, theirs, table.columns)
+            changed = table.differences(mine, comparer.restored(table, mine, theirs), differing)
+            omitted = [name for name in differing if name not in changed]
+            note = outgoing.note = outgoing.note or {}
+            note["omit"] = [*note.get("omit", ()), *omitted]
+            # The request must not carry a secret that this process does not know to redact.
+            redacted = redacted | {name: theirs[name] for name in omitted}
+            if "dsl" in changed and "dsl" not in comparer.essential_differences(
+                table, mine, theirs
+            ):
+                dsls = (jsonvalue.parse_exactly(str(it["dsl"])) for it in (theirs, redacted))
+                redacted["dsl"] = jsonvalue.jsonb_text(with_memory_of(*dsls))
+            outgoing.encoded = wire.encode(table, redacted)
 
 
 class _BatchHalved(Exception):

@@ -49,6 +49,7 @@ def before_sending(db: Connection, batch: Batch) -> bool:
     db.executemany(f"DELETE FROM lucky_held WHERE {outbox.ONE_ROW}", batch.retried)
     if batch.count:
         privacy_rules.record_patterns_used(db, batch.rules)
+        privacy_rules.mark_masked(db, batch.masked)
         outbox.record_sending(db, batch.keys(), batch.revision)
     return True
 

@@ -1,61 +1,60 @@
 """Redacts secrets from rows before a push, and replaces NUL, which Postgres cannot store."""
 
+import hashlib
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
+from json.encoder import encode_basestring
 from typing import Any
 
 from lucky_schema import jsonvalue
 from lucky_schema.catalog import Column, Record, Table
 from lucky_schema.jsonvalue import REPLACEMENT
 from lucky_schema.kinds import TEXT
+from lucky_sync.privacy.fingerprints import MARK as MARK
+from lucky_sync.privacy.fingerprints import MIN_SECRET_LENGTH, NO_SECRETS, Scrubber
+from lucky_sync.privacy.key_formats import KEY_FORMATS, hints_for
 
-MARK = "[REDACTED]"
-
-# Not inside a word. A quoted log or URL may have an escape such as \n or %3D just before a key.
-_AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=%[0-9A-F]{2})"
-_START = rf"(?:(?<![A-Za-z0-9])|{_AFTER_ESCAPE})"
-KEY_FORMATS = {
-    # OpenAI, Anthropic, OpenRouter, DeepSeek. Unlike a slug, a key has a digit or a capital, and
-    # is very long or has a long stretch without a dash.
-    rf"(?a){_START}sk-"
-    r"(?=[\w-]{0,60}[0-9A-Z])(?=[\w-]{60}|[\w-]{0,40}?[A-Za-z0-9]{20})[\w-]{20,}": ("sk-",),
-    _START + r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}": ("k_live_", "k_test_"),  # Stripe
-    _START + r"gsk_[A-Za-z0-9]{30,}": ("gsk_",),  # Groq
-    _START + r"xai-[A-Za-z0-9]{30,}": ("xai-",),
-    _START + r"hf_[A-Za-z0-9]{30,}": ("hf_",),  # Hugging Face
-    _START + r"lsv2_[a-z]{2}_[A-Za-z0-9_]{30,}": ("lsv2_",),  # LangSmith
-    _START + r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])": ("AKIA", "ASIA"),  # AWS
-    _START + r"AIza[A-Za-z0-9_-]{35,}": ("AIza",),  # Google
-    _START + r"gh[pousr]_[A-Za-z0-9]{30,}": ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"),  # GitHub
-    _START + r"github_pat_[A-Za-z0-9_]{30,}": ("b_pat_",),
-    _START + r"glpat-[A-Za-z0-9_-]{20,}": ("glpat-",),  # GitLab
-    _START + r"xox[abeprs]-[A-Za-z0-9-]{10,}": ("xox",),  # Slack
-    _START + r"(?:sb_secret_[A-Za-z0-9_-]{16,}|sbp_[a-f0-9]{40})": ("sb_", "sbp_"),  # Supabase
-    # JSON web tokens
-    rf"(?a)(?:(?<![\w-])|{_AFTER_ESCAPE})"
-    r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}+": (".eyJ",),
-    # Text that only speaks of this header has no base64 after it.
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?=[\s\S]{0,150}?[A-Za-z0-9+/]{40})"
-    r"(?:[A-Za-z0-9+/=\s:,]|\\[nr]|-(?!----))*+"
-    r"(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?": ("PRIVATE KEY",),
-}
-"""Patterns, each with text of which a match must hold one. Looking for that is far quicker."""
-
-_ID_LISTS = ("handoffs", "waiting_for")
-_DSL_ID_KEYS = frozenset(
-    (*_ID_LISTS, "node_id", "nodeId", "entryNodeId", "handOffs", "waitFor", "waitingFor")
+_NODE_NAMES = ("node_id", "from_node_id", "to_node_id", "handoffs", "waiting_for")
+_DSL_NODE_NAMES = frozenset(
+    (
+        "node_id",
+        "nodeId",
+        "entryNodeId",
+        "handoffs",
+        "handOffs",
+        "waitFor",
+        "waitingFor",
+        "waiting_for",
+    )
 )
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_ANY_MARK = re.compile(rf"{re.escape(MARK)}(?:#[0-9a-f]{{4}})?")
 
 
 class Redactor:
-    def __init__(self, patterns: Iterable[str] = ()) -> None:
-        self.patterns = list(patterns)
-        self._checks = [(re.compile(p), KEY_FORMATS.get(p, ("",))) for p in self.patterns]
+    """Replaces matches of `patterns`, the literal `values`, and the secrets of `scrubber`."""
+
+    def __init__(
+        self,
+        patterns: Iterable[str] = (),
+        values: Iterable[str] = (),
+        scrubber: Scrubber = NO_SECRETS,
+    ) -> None:
+        self.patterns, self._values, self._scrubber = list(patterns), list(values), scrubber
+        self._checks = [(re.compile(p), hints_for(p)) for p in self.patterns]
+        self._mark = _mark
         # An escape in stored JSON may hide a NUL, or a character of a key.
         hints = ["\\u", "\x00", *(hint for _, hints in self._checks for hint in hints)]
+        hints += [*self._values, *(encode_basestring(value)[1:-1] for value in self._values)]
         self._hints = tuple(dict.fromkeys(hints))
+
+    @cached_property
+    def _for_node_names(self) -> "Redactor":
+        """A span's name becomes a node ID, and may hold a key. A user's patterns do not apply."""
+        redactor = Redactor([p for p in self.patterns if p in KEY_FORMATS], self._values)
+        redactor._mark = _numbered_mark
+        return redactor
 
     def may_change(self, text: str) -> bool:
         return any(map(text.__contains__, self._hints))
@@ -63,7 +62,10 @@ class Redactor:
     def text(self, text: str) -> str:
         for pattern, hints in self._checks:
             if any(map(text.__contains__, hints)):
-                text = pattern.sub(_mark, text)
+                text = pattern.sub(lambda match: self._mark(match[0]), text)
+        for value in self._values:
+            if value in text:
+                text = text.replace(value, self._mark(value))
         return _UNSTORABLE.sub(REPLACEMENT, text)
 
     def json(self, value: Any, id_keys: frozenset[str] = frozenset()) -> Any:
@@ -77,38 +79,67 @@ class Redactor:
         for key, item in value.items():
             if (new_key := self.text(key)) != key:
                 new_key = jsonvalue.free_key(new_key, members, value)
-            members[new_key] = (NO_PATTERNS if key in id_keys else self).json(item, id_keys)
+            members[new_key] = (self._for_node_names if key in id_keys else self).json(
+                item, id_keys
+            )
         return members
 
     def value(self, column: Column, stored: str) -> str:
         """One column's stored text as it goes up. The same object, if nothing changes."""
-        names_rows = column.name.endswith("_id") or column.name in _ID_LISTS
-        redactor = NO_PATTERNS if names_rows else self
+        redactor = self
+        if column.name in _NODE_NAMES:
+            redactor = self._for_node_names
+        elif column.name.endswith("_id"):
+            redactor = NO_PATTERNS
         if not redactor.may_change(stored):
             return stored
         if not column.kind.holds_json:
             return stored if (text := redactor.text(stored)) == stored else text
         before = jsonvalue.parse_exactly(stored)
-        after = redactor.json(before, _DSL_ID_KEYS if column.name == "dsl" else frozenset())
+        after = redactor.json(before, _DSL_NODE_NAMES if column.name == "dsl" else frozenset())
         return stored if after == before else jsonvalue.jsonb_text(after)
 
     def record(self, table: Table[Any], record: Record) -> Record:
         """A row as it goes up. The same object, if nothing changes."""
         redactor = NO_PATTERNS if table.is_system else self
         texts = [(c, v) for c in _free_text(table) if isinstance(v := record[c.name], str)]
-        if not redactor.may_change(" ".join([text for _, text in texts])):
-            return record
-        changes = {c.name: new for c, text in texts if (new := redactor.value(c, text)) is not text}
-        return record | changes if changes else record
+        if redactor.may_change(" ".join([text for _, text in texts])):
+            changes = {
+                c.name: new for c, old in texts if (new := redactor.value(c, old)) is not old
+            }
+            record = record | changes if changes else record
+        return self._scrubber.record(table, record)
 
 
-NO_PATTERNS = Redactor()
+def _mark(secret: str) -> str:
+    return MARK if secret else ""
 
 
-def _mark(match: re.Match[str]) -> str:
-    return MARK if match[0] else ""
+def _numbered_mark(secret: str) -> str:
+    """Two nodes whose names differ only in a key must not get the same ID."""
+    return f"{MARK}#{hashlib.sha256(secret.encode(errors='replace')).hexdigest()[:4]}"
+
+
+def could_be_redaction_of(text: str, redacted: str) -> bool:
+    """Whether `redacted` is `text` with markers in place of some secret-sized parts."""
+    first, *others = _ANY_MARK.split(redacted)
+    if not (others and text.startswith(first) and text.endswith(others[-1])):
+        return False
+    at = len(first)
+    for part in others[:-1]:
+        if (at := text.find(part, at + MIN_SECRET_LENGTH)) < 0:
+            return False
+        at += len(part)
+    return at + MIN_SECRET_LENGTH <= len(text) - len(others[-1])
+
+
+def is_redactable(column: Column) -> bool:
+    return column.kind is TEXT or column.kind.holds_json or column.name in _NODE_NAMES
 
 
 @cache
 def _free_text(table: Table[Any]) -> list[Column]:
-    return [c for c in table.columns.values() if c.kind is TEXT or c.kind.holds_json]
+    return list(filter(is_redactable, table.columns.values()))
+
+
+NO_PATTERNS = Redactor()

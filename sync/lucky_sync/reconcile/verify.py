@@ -14,7 +14,6 @@ from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.local import outbox
 from lucky_sync.local.outbox import Hold
 from lucky_sync.privacy import rules as privacy_rules
-from lucky_sync.privacy.redact import Redactor
 from lucky_sync.remote.connection import Link
 from lucky_sync.remote.server import Server
 from lucky_sync.reports import MAX_LISTED, RowProblem, VerifyReport
@@ -133,7 +132,7 @@ def _digests(
 ) -> dict[str, str]:
     """The next acknowledged rows, as the server should have them."""
     among = "?3 = 'null'" if only is None else "l.row_id IN (SELECT value FROM json_each(?3))"
-    redactor = Redactor(privacy_rules.load(db).all_patterns)
+    redactor = privacy_rules.redactor(db, privacy_rules.load(db))
     cursor = db.execute(
         f"""SELECT l.relation, {table.select_list} FROM lucky_ledger AS l
         CROSS JOIN {table.quoted} ON {table.quoted}."{table.key}" = l.row_id

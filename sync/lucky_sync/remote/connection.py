@@ -1,5 +1,6 @@
 """Connects a file to its project, and checks the user, schema version and server identity."""
 
+import copy
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from sqlite3 import Connection
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field
 from lucky_schema.catalog import Table
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_sync.local import outbox, state
+from lucky_sync.privacy.fingerprints import Fingerprint
 from lucky_sync.remote.auth import Account
 from lucky_sync.remote.pause_reasons import LinkBroken, NotAMember, SchemaBehind
 from lucky_sync.remote.server import SCHEMA, Server
@@ -20,6 +22,14 @@ SECRET_KEY = "the secret key"
 _RESEND = "`lucky sync --resend`"
 
 
+class ServerScrub(BaseModel):
+    id: str
+    owner: str | None
+    """The member whose rows it covers, or None for everyone's."""
+    fingerprints: list[Fingerprint]
+    is_finished: bool
+
+
 class Hello(BaseModel):
     member: bool
     user: str | None = None
@@ -28,6 +38,7 @@ class Hello(BaseModel):
     adopted: bool = False
     private_messages: bool = False
     remembered: bool = True
+    scrubs: list[ServerScrub] = []
 
 
 class Link:
@@ -44,6 +55,12 @@ class Link:
         self._transport = transport
         self._member: Server | None = None
         self.admin = Server(transport, settings.admin_key()) if settings.secret_key else None
+
+    def for_database(self, database: AsyncDatabase) -> "Link":
+        """The same connection and handshake, for a temporary database."""
+        link = copy.copy(self)
+        link.database = database
+        return link
 
     def routes(self) -> list[tuple[Server, list[Table[Any]]]]:
         """Each client (the member, the secret key), with the tables that it syncs."""

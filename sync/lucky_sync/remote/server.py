@@ -11,6 +11,7 @@ from lucky_schema.catalog import Table
 from lucky_schema.errors import Offline, SyncError
 from lucky_schema.migrate import SUPABASE_MIGRATIONS
 from lucky_sync.encoding import wire
+from lucky_sync.privacy.fingerprints import NO_SECRETS
 from lucky_sync.remote.auth import Account
 from lucky_sync.remote.transport import RequestTooLarge, TokenRejected, Transport
 
@@ -48,6 +49,8 @@ class Server:
         self.account = account
         self.instance: str | None = None
         """Named in every request, so that none lands on a server that was reset meanwhile."""
+        self.scrubber = NO_SECRETS
+        """Applied to every row that arrives, so that none brings a scrubbed secret back."""
         self._rest = transport.supabase(key).postgrest
 
     async def call(self, function: str, reply: type[M], spliced: str = "", **request: Any) -> M:
@@ -81,6 +84,12 @@ class Server:
             self._rest.auth(token)
         return (await self._rest.rpc(function, {"request": text}).execute()).data
 
+    def decode(self, table: Table[Any], item: list[Any]) -> wire.ServerRow:
+        row = wire.decode(table, item)
+        if not row.decode_error:
+            row.record = self.scrubber.record(table, row.record)
+        return row
+
     async def fetch(self, table: Table[Any], ids: Sequence[str]) -> dict[str, wire.ServerRow]:
         """The server's copies of these rows, where it has them."""
         found, done, size = {}, 0, 1000
@@ -99,7 +108,7 @@ class Server:
                 raise SyncError("The server answered for none of the rows that it was asked for.")
             for row_id, item in zip(asked, page.rows, strict=False):
                 if item is not None:
-                    found[row_id] = wire.decode(table, item)
+                    found[row_id] = self.decode(table, item)
             done += len(page.rows)
         return found
 

@@ -1,0 +1,1 @@
+"""Removing a leaked secret from the file and from the server."""
