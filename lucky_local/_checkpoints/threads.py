@@ -6,10 +6,12 @@ from sqlite3 import Connection
 
 from lucky_local._checkpoints.saving import begin_lineage, owner_of
 from lucky_local._core.operation import Write, store_method
+from lucky_local._recording.current_block import innermost_block
 from lucky_schema import checkpoints
 from lucky_schema.catalog import table_of
 from lucky_schema.checkpoints import IS_SHOWN, UNDER
 from lucky_schema.engine import rows
+from lucky_schema.engine.jobs import Job, T
 from lucky_schema.engine.query import page_bounds
 from lucky_schema.errors import Conflict, NotFound
 from lucky_schema.kinds import ID, TIME, Timestamp
@@ -46,6 +48,27 @@ def thread_name(thread_id: object, field: str = "thread_id") -> str:
     """LangGraph takes a number or a UUID as the same thread as its text."""
     is_number = isinstance(thread_id, int | float) and not isinstance(thread_id, bool)
     return str(ID.encode(str(thread_id) if is_number else thread_id, field)[0])
+
+
+def recording_workflows(save: Job[T], thread_id: str) -> Job[T]:
+    """Make a save also record the workflows that the caller is inside, for `keep_local`."""
+    invocations, block = set(), innermost_block()
+    while block:
+        invocations.add(getattr(block, "wf_invocation_id", None))
+        block = block._outer
+
+    def job(db: Connection) -> T:
+        result = save(db)
+        db.executemany(
+            """INSERT OR IGNORE INTO lucky_thread_workflows SELECT lineage.id, workflow_id
+            FROM checkpoint_lineages AS lineage,
+                "WorkflowInvocation" JOIN "WorkflowVersion" USING (wf_version_id)
+            WHERE thread_id = ? AND lineage.status = 'live' AND wf_invocation_id = ?""",
+            [(thread_id, invocation_id) for invocation_id in invocations],
+        )
+        return result
+
+    return job if invocations else save
 
 
 @store_method("threads.create")

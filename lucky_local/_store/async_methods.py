@@ -1270,7 +1270,7 @@ class AsyncPrivacyMethods(AsyncNamespace):
     """The methods under `store.privacy`."""
 
     async def keep_local(
-        self, workflow_id: str | None = None, *, thread_id: str | None = None
+        self, workflow_id: str | None = None, *, thread_id: str | int | None = None
     ) -> lucky_local.PrivacyRules:
         """Never send this workflow or checkpoint thread. It need not exist yet.
 
@@ -1300,7 +1300,7 @@ class AsyncPrivacyMethods(AsyncNamespace):
         return await self._database.write(job_for(set_builtin(enabled)))
 
     async def share(
-        self, workflow_id: str | None = None, *, thread_id: str | None = None
+        self, workflow_id: str | None = None, *, thread_id: str | int | None = None
     ) -> lucky_local.PrivacyRules:
         """Undo `keep_local`. The next sync sends the workflow's or thread's rows."""
         from lucky_local._team.privacy import share

@@ -1235,7 +1235,7 @@ class PrivacyMethods(Namespace):
     """The methods under `store.privacy`."""
 
     def keep_local(
-        self, workflow_id: str | None = None, *, thread_id: str | None = None
+        self, workflow_id: str | None = None, *, thread_id: str | int | None = None
     ) -> lucky_local.PrivacyRules:
         """Never send this workflow or checkpoint thread. It need not exist yet.
 
@@ -1265,7 +1265,7 @@ class PrivacyMethods(Namespace):
         return run_write(self._database, lambda: set_builtin(enabled))
 
     def share(
-        self, workflow_id: str | None = None, *, thread_id: str | None = None
+        self, workflow_id: str | None = None, *, thread_id: str | int | None = None
     ) -> lucky_local.PrivacyRules:
         """Undo `keep_local`. The next sync sends the workflow's or thread's rows."""
         from lucky_local._team.privacy import share

@@ -33,7 +33,7 @@ def load_rules(db: Connection) -> PrivacyRules:
 
 @store_method("privacy.keep_local")
 def keep_local(
-    workflow_id: str | None = None, *, thread_id: str | None = None
+    workflow_id: str | None = None, *, thread_id: str | int | None = None
 ) -> Write[PrivacyRules]:
     """Never send this workflow or checkpoint thread. It need not exist yet.
 
@@ -45,19 +45,21 @@ def keep_local(
 
 
 @store_method("privacy.share")
-def share(workflow_id: str | None = None, *, thread_id: str | None = None) -> Write[PrivacyRules]:
+def share(
+    workflow_id: str | None = None, *, thread_id: str | int | None = None
+) -> Write[PrivacyRules]:
     """Undo `keep_local`. The next sync sends the workflow's or thread's rows."""
     db = yield
     return _set_local(db, workflow_id, thread_id, False)
 
 
 def _set_local(
-    db: Connection, workflow_id: str | None, thread_id: str | None, local: bool
+    db: Connection, workflow_id: str | None, thread_id: str | int | None, local: bool
 ) -> PrivacyRules:
     if workflow_id is not None and thread_id is None:
         return _public(rules.keep_local(db, workflow_id, local))
     if workflow_id is None and thread_id is not None:
-        name = str(thread_id) if type(thread_id) is int else thread_id  # as LangGraph takes it
+        name = str(thread_id) if isinstance(thread_id, int) else thread_id  # as LangGraph takes it
         return _public(rules.keep_thread_local(db, name, local))
     raise InvalidInput("Name either a workflow or a thread.", "workflow_id")
 

@@ -114,7 +114,7 @@ class LuckySaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         new = _translate.new_checkpoint(self.serde, config, checkpoint, metadata, new_versions)
-        saved = self._blocking.write(partial(saving.save_checkpoint, cache=self._cache, new=new))
+        saved = self._blocking.write(self._put(new))
         return _translate.config_of(saved)
 
     async def aput(
@@ -125,8 +125,12 @@ class LuckySaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         new = _translate.new_checkpoint(self.serde, config, checkpoint, metadata, new_versions)
-        saved = await self._async.write(partial(saving.save_checkpoint, cache=self._cache, new=new))
+        saved = await self._async.write(self._put(new))
         return _translate.config_of(saved)
+
+    def _put(self, new: saving.NewCheckpoint) -> Job[Address]:
+        save = partial(saving.save_checkpoint, cache=self._cache, new=new)
+        return threads.recording_workflows(save, new.parent.thread_id)
 
     def put_writes(
         self,
@@ -152,7 +156,7 @@ class LuckySaver(BaseCheckpointSaver[str]):
         if (address := _translate.address_of(config)).checkpoint_id is None:
             message = "Writes belong to a checkpoint. Pass the config that put() returned."
             raise InvalidInput(message, "checkpoint_id")
-        return partial(
+        save = partial(
             saving.save_writes,
             cache=self._cache,
             address=address,
@@ -160,6 +164,7 @@ class LuckySaver(BaseCheckpointSaver[str]):
             task_path=_translate.exact_text(path, "task_path"),
             writes=_translate.new_writes(self.serde, writes),
         )
+        return threads.recording_workflows(save, address.thread_id)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

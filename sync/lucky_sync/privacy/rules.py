@@ -75,7 +75,10 @@ class Rules:
 
 def load(db: Connection) -> Rules:
     stored = state.get(db, "privacy", {})
-    return Rules(**{name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()})
+    workflows, patterns, threads = (
+        tuple(stored.get(name, ())) for name in ("workflows", "patterns", "threads")
+    )
+    return Rules(workflows, patterns, stored.get("builtin", True), threads)
 
 
 def redactor(db: Connection, rules: Rules) -> Redactor:

@@ -88,9 +88,8 @@ class Scrubbing:
 
         for thread_id in await database.read(threads.thread_ids):
             if hit := await self._find_in_thread(database, thread_id):
-                if hit.fields and await database.read(
-                    partial(threads.was_synced, thread_id=thread_id)
-                ):
+                was_synced = await database.read(partial(threads.was_synced, thread_id=thread_id))
+                if hit.fields and was_synced:
                     self._synced_threads[thread_id] = hit
                 else:
                     self.add("file", await self._replace_thread(database, hit))

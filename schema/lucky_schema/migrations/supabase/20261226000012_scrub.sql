@@ -317,4 +317,4 @@ begin
     'remembered', coalesce(remembered, true));
 end $$;
 
-insert into lucky_private.migrations values ('20261226000099');
+insert into lucky_private.migrations values ('20261226000012');
