@@ -48,6 +48,7 @@ if _typing.TYPE_CHECKING:
     from lucky_local._audits.importing import AuditImport
     from lucky_local._audits.lag import DecisionLag, Lag
     from lucky_local._checkpoints.threads import CheckpointSummary, ThreadSummary
+    from lucky_local._core.frames import to_pandas
     from lucky_local._datasets.cases import Case
     from lucky_local._datasets.summaries import (
         DatasetDetails,
@@ -55,12 +56,15 @@ if _typing.TYPE_CHECKING:
         DatasetVersionSummary,
     )
     from lucky_local._datasets.versions import DatasetImport
+    from lucky_local._evaluation.case_results import CaseResult
     from lucky_local._evaluation.comparison import ComparedVersion, Comparison, FlippedCase
+    from lucky_local._evaluation.results import MetricSummary, Results, VersionResult
     from lucky_local._evolution.rankings import GenerationStats, VersionScore
     from lucky_local._evolution.version_diff import FieldChange, NodeDiff, VersionDiff
     from lucky_local._maintenance.cleanup import CleanupReport
     from lucky_local._maintenance.removal import DeleteReport
     from lucky_local._recording.costs import CostLine
+    from lucky_local._recording.invocation_costs import Cost
     from lucky_local._recording.lookup import Found
     from lucky_local._recording.prices import set_prices
     from lucky_local._recording.trace_tree import Trace, TraceNode
@@ -91,6 +95,7 @@ _LAZY = {
     "lucky_local._audits.importing": ("AuditImport",),
     "lucky_local._audits.lag": ("DecisionLag", "Lag"),
     "lucky_local._checkpoints.threads": ("CheckpointSummary", "ThreadSummary"),
+    "lucky_local._core.frames": ("to_pandas",),
     "lucky_local._datasets.cases": ("Case",),
     "lucky_local._datasets.summaries": (
         "DatasetDetails",
@@ -98,12 +103,15 @@ _LAZY = {
         "DatasetVersionSummary",
     ),
     "lucky_local._datasets.versions": ("DatasetImport",),
+    "lucky_local._evaluation.case_results": ("CaseResult",),
     "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
+    "lucky_local._evaluation.results": ("MetricSummary", "Results", "VersionResult"),
     "lucky_local._evolution.rankings": ("GenerationStats", "VersionScore"),
     "lucky_local._evolution.version_diff": ("FieldChange", "NodeDiff", "VersionDiff"),
     "lucky_local._maintenance.cleanup": ("CleanupReport",),
     "lucky_local._maintenance.removal": ("DeleteReport",),
     "lucky_local._recording.costs": ("CostLine",),
+    "lucky_local._recording.invocation_costs": ("Cost",),
     "lucky_local._recording.lookup": ("Found",),
     "lucky_local._recording.prices": ("set_prices",),
     "lucky_local._recording.trace_tree": ("Trace", "TraceNode"),
@@ -137,11 +145,13 @@ __all__ = [
     "AsyncStore",
     "AuditImport",
     "Case",
+    "CaseResult",
     "CheckpointSummary",
     "CleanupReport",
     "ComparedVersion",
     "Comparison",
     "Conflict",
+    "Cost",
     "CostLine",
     "DataSet",
     "DatasetCaseDetail",
@@ -173,6 +183,7 @@ __all__ = [
     "Lag",
     "LuckyWarning",
     "Message",
+    "MetricSummary",
     "Node",
     "NodeDiff",
     "NodeInvocation",
@@ -185,6 +196,7 @@ __all__ = [
     "PruneReport",
     "PullReport",
     "Redaction",
+    "Results",
     "RowProblem",
     "ScrubReport",
     "SetAside",
@@ -203,6 +215,7 @@ __all__ = [
     "VerifyReport",
     "VersionDiff",
     "VersionName",
+    "VersionResult",
     "VersionScore",
     "Workflow",
     "WorkflowInvocation",
@@ -214,6 +227,7 @@ __all__ = [
     "open",
     "open_async",
     "set_prices",
+    "to_pandas",
 ]
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name

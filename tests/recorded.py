@@ -27,6 +27,25 @@ def ran(store, version, fitness=None, case=None, name=None, **columns):
     ).wf_invocation_id
 
 
+def add_splits(store, **sizes):
+    """The cases of `add_cases`, dealt out to splits in order. Gives each split's case IDs."""
+    splits = [split for split, size in sizes.items() for _ in range(size)]
+    store.datasets.add(
+        "sums", [{"input": f"question {n}", "split": s} for n, s in enumerate(splits)]
+    )
+    return {
+        split: [case.dataset_record_id for case in store.datasets.cases("sums", split=split)]
+        for split in sizes
+    }
+
+
+def add_scored(store, version, cases, scores, workflow_id="qa", **columns):
+    """A version that completed the first cases with these scores. Gives the invocations' IDs."""
+    add_version(store, version, workflow_id)
+    pairs = zip(cases, scores, strict=False)
+    return [ran(store, version, score, case, **columns) for case, score in pairs]
+
+
 def add_pair(store, won=0, lost=0, tied=0):
     """Versions `old` and `new`, on cases that `new` wins, loses and ties."""
     scores = [(0, 1)] * won + [(1, 0)] * lost + [(1, 1)] * tied

@@ -1,4 +1,4 @@
-"""Whether paired differences are more than noise."""
+"""Statistics: the sign test, and 95% intervals for a mean."""
 
 import math
 import statistics
@@ -35,6 +35,16 @@ def interval(differences: Sequence[float]) -> tuple[float, float] | None:
     mean = statistics.fmean(differences)
     margin = _t_quantile(count - 1) * statistics.stdev(differences) / math.sqrt(count)
     return mean - margin, mean + margin
+
+
+def pass_rate_interval(passes: Sequence[float]) -> tuple[float, float] | None:
+    """Wilson's 95% interval for the mean of zeros and ones. Unlike Student's, it is never empty."""
+    count, passed = len(passes), sum(passes)
+    if not count:
+        return None
+    centre = (passed + _Z**2 / 2) / (count + _Z**2)
+    margin = _Z * math.sqrt(passed * (count - passed) / count + _Z**2 / 4) / (count + _Z**2)
+    return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
 def _t_quantile(degrees: int) -> float:

@@ -1,23 +1,35 @@
-"""How generations and versions scored. An invocation without a score is never a zero."""
+"""Ranks versions, and sums up the generations of an optimisation run."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection
 
+from lucky_local._core.formatting import count, short
 from lucky_local._core.operation import store_method
+from lucky_local._evaluation import outcomes, splits
+from lucky_local._evaluation.outcomes import FITNESS
+from lucky_local._evaluation.ranking_rule import Tally, ranked
 from lucky_local._evolution.runs import GENERATIONS, RUNS
+from lucky_local._recording import version_names
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.workflows import VERSIONS
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import OF_WORKFLOW, Query, page_bounds
-from lucky_schema.errors import NotFound
-from lucky_schema.tables import WorkflowVersion
-from lucky_schema.tables.workflows import SCORE_SQL
+from lucky_schema.errors import NotFound, warn
+from lucky_schema.interruptions import invocation_interrupted_sql
+from lucky_schema.tables import WorkflowInvocation, WorkflowVersion
+
+_Invocations = Query[WorkflowInvocation]
 
 
 @dataclass(frozen=True)
 class GenerationStats:
-    """`mean_score` is over invocations, and `best_score` is the best version's mean."""
+    """One generation of a run. `best_score` is the mean of its top-ranked version.
+
+    `mean_score` is over the cases that its versions scored, and `failed` counts those that they
+    failed. These three are on `split`, while the invocations and the cost cover every split.
+    """
 
     generation_id: str
     number: int
@@ -30,11 +42,20 @@ class GenerationStats:
     best_workflow_version_id: str | None
     start_time: datetime
     end_time: datetime | None
+    failed: int = 0
+    split: str | None = None
+    estimated_usd_cost: float = 0.0
+    unknown_cost_calls: int = 0
 
 
 @dataclass(frozen=True)
 class VersionScore:
-    """`cases` counts the different cases among its scored invocations."""
+    """A version in a ranking. `mean_score` is over the `cases` that it scored.
+
+    Read it beside `failed`, the cases that it failed, and `untested`, how many fewer cases it has
+    a result for than the most tested version. These are on `split`, while the invocations and the
+    cost cover every split.
+    """
 
     wf_version_id: str
     mean_score: float | None
@@ -42,20 +63,41 @@ class VersionScore:
     invocations: int
     unscored: int
     usd_cost: float
+    failed: int = 0
+    untested: int = 0
+    name: str | None = None
+    split: str | None = None
+    estimated_usd_cost: float = 0.0
+    unknown_cost_calls: int = 0
 
 
-# MATERIALIZED, or the fitness would be parsed again for each use of the score.
-_BY_VERSION = f"""
-    WITH scored AS MATERIALIZED (
-        SELECT wf_version_id, usd_cost, {SCORE_SQL} AS score,
-            coalesce(dataset_record_id, rowid) AS sample
-        FROM "WorkflowInvocation" WHERE {{condition}})
-    SELECT wf_version_id, avg(score) AS mean,
-        count(DISTINCT sample) FILTER (WHERE score IS NOT NULL) AS cases,
-        count(*), count(*) - count(score), total(usd_cost)
-    FROM scored GROUP BY wf_version_id
-    ORDER BY mean DESC NULLS LAST, cases DESC, round(avg(usd_cost), 12), wf_version_id
-    LIMIT ? OFFSET ?"""
+class _Entry(Tally):
+    """A version's tally on the chosen cases, with its totals over all of them."""
+
+    def __init__(self, version: outcomes.VersionAttempts, chosen: Container[str]) -> None:
+        super().__init__(
+            version.wf_version_id, outcomes.only(version.by_case, chosen).values(), FITNESS
+        )
+        every = version.by_case.values()
+        self.invocations = sum(map(len, every))
+        self.unscored = sum(outcomes.unscored(attempts, FITNESS) for attempts in every)
+        self.spent = version.spent
+
+
+def _rank(
+    db: Connection, query: _Invocations, chosen: Container[str], in_run: bool
+) -> list[_Entry]:
+    found = outcomes.attempts_by_version(
+        db, query.condition, query.parameters, named_scores=False, in_run=in_run
+    )
+    return ranked([_Entry(version, chosen) for version in found])
+
+
+def _choose_split(db: Connection, query: _Invocations, split: str | None) -> splits.Selection:
+    sql = f"""SELECT DISTINCT +dataset_record_id FROM "WorkflowInvocation" WHERE {query.condition}
+        AND +dataset_record_id IS NOT NULL AND NOT {invocation_interrupted_sql()}"""
+    ran = [case for (case,) in db.execute(sql, query.parameters)]
+    return splits.select(splits.of_cases(db, ran), ran, split)
 
 
 @store_method("evolution.top_versions")
@@ -66,32 +108,68 @@ def top_versions(
     generation_id: str | None = None,
     workflow_id: str | None = None,
     wf_version_id: str | None = None,
+    split: str | None = None,
     limit: int | None = 10,
     offset: int = 0,
 ) -> list[VersionScore]:
-    """The versions that ran, by mean score, best first. Those with no score come last.
+    """Rank the versions that ran by their fitness, best first. Those with no score come last.
 
-    Among equals, more cases win, and then the lower cost of an invocation.
+    Versions rank by their mean over cases, with a failed case as a worst score, less an allowance
+    for luck that shrinks as a version runs more cases. Where the cases span splits, validation is
+    used, else test; `split="all"` pools them.
     """
-    if run_id is not None:
-        rows.require(db, RUNS, run_id)
+    page_bounds(limit, offset)
     query = Query(
-        INVOCATIONS, run_id=run_id, generation_id=generation_id, wf_version_id=wf_version_id
+        INVOCATIONS,
+        run_id=run_id,
+        generation_id=generation_id,
+        wf_version_id=version_names.id_for(db, wf_version_id, workflow_id),
     )
     if workflow_id is not None:
         query.where(OF_WORKFLOW, VERSIONS.encode("workflow_id", workflow_id))
-    sql = _BY_VERSION.format(condition=query.condition)
-    found = db.execute(sql, (*query.parameters, *page_bounds(limit, offset)))
-    return [VersionScore(*row) for row in found]
+    if run_id is not None:
+        rows.require(db, RUNS, run_id)
+    elif generation_id is not None and (generation := rows.get(db, GENERATIONS, generation_id)):
+        run_id = generation.run_id
+    # The whole run decides the split, so that all its generations are ranked on the same one.
+    chosen = _choose_split(db, Query(INVOCATIONS, run_id=run_id) if run_id else query, split)
+    entries = _rank(db, query, chosen, in_run=run_id is not None)
+    most_tested = max((entry.tested for entry in entries), default=0)
+    page = entries[offset:][:limit]
+    names = version_names.name_of(db, [entry.wf_version_id for entry in page])
+    return [
+        VersionScore(
+            wf_version_id=entry.wf_version_id,
+            name=names.get(entry.wf_version_id),
+            mean_score=entry.mean,
+            cases=len(entry.values),
+            failed=entry.failed,
+            untested=most_tested - entry.tested,
+            split=chosen.split,
+            invocations=entry.invocations,
+            unscored=entry.unscored,
+            **entry.spent._asdict(),
+        )
+        for entry in page
+    ]
 
 
 @store_method("evolution.best_version")
 def best_version(db: Connection, run_id: str) -> WorkflowVersion:
-    """The first of the run's top versions. Without scores, the last best that it named."""
+    """Return the first of a run's top versions. It warns if others ran more cases than that one.
+
+    In a run without scores, it is the best that a generation last named.
+    """
     rows.require(db, RUNS, run_id)
-    top = top_versions(db, run_id, limit=1)
-    if top and top[0].mean_score is not None:
-        return rows.load(db, VERSIONS, top[0].wf_version_id)
+    top = next(iter(top_versions(db, run_id, limit=1)), None)
+    if top and top.mean_score is not None:
+        if top.untested:
+            warn(
+                f"Version {top.name or short(top.wf_version_id)} ranks first, but has results for "
+                f"{count(top.untested, 'case')} fewer than another. Check its lead with "
+                "`lucky compare`."
+            )
+        return rows.load(db, VERSIONS, top.wf_version_id)
     named = Query(GENERATIONS, run_id=run_id).where("best_workflow_version_id IS NOT NULL")
     if generation := named.first(db, "number DESC"):
         return rows.load(db, VERSIONS, generation.best_workflow_version_id)
@@ -103,29 +181,31 @@ def best_version(db: Connection, run_id: str) -> WorkflowVersion:
 
 @store_method("evolution.generation_stats")
 def generation_stats(db: Connection, run_id: str) -> list[GenerationStats]:
-    """One entry for each generation of a run, in order.
+    """Sum up each generation of a run, in order.
 
-    The population is the versions that were made in a generation or ran in it.
+    The population is the versions that were made in a generation or ran in it. Where the run's
+    cases span splits, the scores are those of the validation split.
     """
     rows.require(db, RUNS, run_id)
+    chosen = _choose_split(db, Query(INVOCATIONS, run_id=run_id), None)
     stats = []
     for generation in Query(GENERATIONS, run_id=run_id).rows(db, "number, rowid"):
         generation_id = generation.generation_id
-        ran = top_versions(db, generation_id=generation_id, limit=None)
+        ran = _rank(db, Query(INVOCATIONS, generation_id=generation_id), chosen, in_run=True)
         made = 'SELECT wf_version_id FROM "WorkflowVersion" WHERE generation_id = ?'
         population = {row[0] for row in db.execute(made, (generation_id,))}
-        invocations, unscored = sum(v.invocations for v in ran), sum(v.unscored for v in ran)
-        total = sum((v.mean_score or 0) * (v.invocations - v.unscored) for v in ran)
         stats.append(
             GenerationStats(
                 generation_id=generation_id,
                 number=generation.number,
-                population=len(population | {v.wf_version_id for v in ran}),
-                invocations=invocations,
-                unscored=unscored,
-                mean_score=total / (invocations - unscored) if invocations > unscored else None,
-                best_score=ran[0].mean_score if ran else None,
-                usd_cost=sum((v.usd_cost for v in ran), 0.0),
+                population=len(population | {entry.wf_version_id for entry in ran}),
+                invocations=sum(entry.invocations for entry in ran),
+                unscored=sum(entry.unscored for entry in ran),
+                mean_score=outcomes.mean([value for entry in ran for value in entry.values]),
+                best_score=ran[0].mean if ran else None,
+                failed=sum(entry.failed for entry in ran),
+                split=chosen.split,
+                **outcomes.total([entry.spent for entry in ran])._asdict(),
                 best_workflow_version_id=generation.best_workflow_version_id,
                 start_time=generation.start_time,
                 end_time=generation.end_time,

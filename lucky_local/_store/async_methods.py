@@ -663,7 +663,10 @@ class AsyncEvolutionMethods(AsyncNamespace):
     """The methods under `store.evolution`."""
 
     async def best_version(self, run_id: str) -> WorkflowVersion:
-        """The first of the run's top versions. Without scores, the last best that it named."""
+        """Return the first of a run's top versions. It warns if others ran more cases than that one.
+
+        In a run without scores, it is the best that a generation last named.
+        """
         from lucky_local._evolution.rankings import best_version
 
         return await self._database.read(lambda db: best_version(db, run_id))
@@ -764,9 +767,10 @@ class AsyncEvolutionMethods(AsyncNamespace):
         )
 
     async def generation_stats(self, run_id: str) -> list[lucky_local.GenerationStats]:
-        """One entry for each generation of a run, in order.
+        """Sum up each generation of a run, in order.
 
-        The population is the versions that were made in a generation or ran in it.
+        The population is the versions that were made in a generation or ran in it. Where the run's
+        cases span splits, the scores are those of the validation split.
         """
         from lucky_local._evolution.rankings import generation_stats
 
@@ -824,12 +828,15 @@ class AsyncEvolutionMethods(AsyncNamespace):
         generation_id: str | None = None,
         workflow_id: str | None = None,
         wf_version_id: str | None = None,
+        split: str | None = None,
         limit: int | None = 10,
         offset: int = 0,
     ) -> list[lucky_local.VersionScore]:
-        """The versions that ran, by mean score, best first. Those with no score come last.
+        """Rank the versions that ran by their fitness, best first. Those with no score come last.
 
-        Among equals, more cases win, and then the lower cost of an invocation.
+        Versions rank by their mean over cases, with a failed case as a worst score, less an allowance
+        for luck that shrinks as a version runs more cases. Where the cases span splits, validation is
+        used, else test; `split="all"` pools them.
         """
         from lucky_local._evolution.rankings import top_versions
 
@@ -840,6 +847,7 @@ class AsyncEvolutionMethods(AsyncNamespace):
                 generation_id=generation_id,
                 workflow_id=workflow_id,
                 wf_version_id=wf_version_id,
+                split=split,
                 limit=limit,
                 offset=offset,
             )
@@ -1505,14 +1513,32 @@ class AsyncStoreMethods(AsyncNamespace):
 
         return await self._database.write(job_for(cleanup_stale_records(older_than)))
 
-    async def compare(self, a: str, b: str) -> lucky_local.Comparison:
-        """Compare version `b` with `a` on the dataset cases where both have a score.
+    async def compare(
+        self,
+        a: WorkflowVersion | str,
+        b: WorkflowVersion | str,
+        *,
+        metric: str | None = None,
+        dataset: str | None = None,
+        split: str | None = None,
+        minimize: bool | None = None,
+    ) -> lucky_local.Comparison:
+        """Compare version `b` with `a` on the dataset cases that both ran. Each may be an ID or a name.
 
-        Repeated runs of a case are averaged first. `flipped` has the largest loss first.
+        Repeats of a case are averaged first. A case on which a version only failed, or scored NaN or
+        an infinity, is lost against the version that scored it. `flipped` has the largest loss first.
+
+        `metric` is a score's name, `usd_cost` or `seconds`; the default is the fitness. Lower is better
+        for those two, and with `minimize=True`. `dataset` keeps to the cases of its latest version.
+        Where the cases span splits, validation is used, else test; `split="all"` pools them.
         """
         from lucky_local._evaluation.comparison import compare
 
-        return await self._database.read(lambda db: compare(db, a, b))
+        return await self._database.read(
+            lambda db: compare(
+                db, a, b, metric=metric, dataset=dataset, split=split, minimize=minimize
+            )
+        )
 
     async def cost(
         self,
@@ -1694,6 +1720,18 @@ class AsyncStoreMethods(AsyncNamespace):
 
         return await self._database.read(lambda db: find(db, id_or_prefix, table=table))
 
+    async def invocation_costs(
+        self, wf_invocation_ids: Iterable[str]
+    ) -> dict[str, lucky_local.Cost]:
+        """Return what each of these invocations cost, by ID. Unknown IDs are left out.
+
+        This is the cost that `trace`, `compare` and the rankings use. It can be more than a row's own
+        `usd_cost`, which lacks the nodes of an invocation that no block has ended.
+        """
+        from lucky_local._recording.invocation_costs import invocation_costs
+
+        return await self._database.read(lambda db: invocation_costs(db, wf_invocation_ids))
+
     async def list_invocations(
         self,
         *,
@@ -1818,6 +1856,45 @@ class AsyncStoreMethods(AsyncNamespace):
                 db, run_id=run_id, workflow_id=workflow_id, thread_id=thread_id, progress=progress
             ),
             in_transaction=SyncError,
+        )
+
+    async def results(
+        self,
+        dataset: str,
+        *,
+        split: str | None = None,
+        metric: str | None = None,
+        minimize: bool | None = None,
+        versions: Sequence[WorkflowVersion | str] | None = None,
+        dataset_version_id: str | None = None,
+        cases: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> lucky_local.Results:
+        """Rank the versions that ran on a dataset, with intervals, failures, cost and time.
+
+        `metric` is a score's name, `usd_cost` or `seconds`; the default is the fitness. Lower is better
+        for those two, and with `minimize=True`. Where the results span splits, validation is used, else
+        test; `split="all"` pools them. `versions` keeps to some versions, by ID or name.
+
+        `cases=True` adds `rows`, one for each case and version. `limit` and `offset` page through the
+        cases. `to_pandas()` gives those rows, or else the versions.
+        """
+        from lucky_local._evaluation.results import results
+
+        return await self._database.read(
+            lambda db: results(
+                db,
+                dataset,
+                split=split,
+                metric=metric,
+                minimize=minimize,
+                versions=versions,
+                dataset_version_id=dataset_version_id,
+                cases=cases,
+                limit=limit,
+                offset=offset,
+            )
         )
 
     async def scrub(

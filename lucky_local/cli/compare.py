@@ -51,7 +51,7 @@ def compare(
                 ("FLIPPED", "A", "B", "INPUT", "INVOCATION OF A", "INVOCATION OF B"),
                 (
                     (
-                        *("won" if f.b_score > f.a_score else "lost", f.a_score, f.b_score),
+                        *("won" if f.won else "lost", f.a_score, f.b_score),
                         *(preview(asked, 36), f.a_invocation_id, f.b_invocation_id),
                     )
                     for f, asked in zip(shown, inputs, strict=True)

@@ -20,7 +20,7 @@ def compare(context: PageContext) -> Response:
     a, b = (store.find(str(each), table="WorkflowVersion") for each in given)
     result = store.compare(a.id, b.id)
     won = context.choice("show", {"won": True, "lost": False})
-    flipped = [flip for flip in result.flipped if won in (None, flip.b_score > flip.a_score)]
+    flipped = [flip for flip in result.flipped if won in (None, flip.won)]
     page = context.paged(slices_of(flipped), 20)
     load = store.load_workflow_invocation
     return context.show(

@@ -1,0 +1,41 @@
+"""Turns lists of rows and results into pandas DataFrames."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from lucky_schema.catalog import TABLES
+from lucky_schema.kinds import refuse
+from lucky_schema.tables import Row, WorkflowInvocation
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def to_pandas(rows: Iterable[Any]) -> "pandas.DataFrame":
+    """Make a DataFrame of any list that a store method returns, with a column for each field.
+
+    Invocations also get `score` and `answer`. JSON values stay dicts and lists. It needs pandas.
+    """
+    try:
+        import pandas
+    except ImportError as error:
+        message = "to_pandas() needs pandas. Install it with `pip install pandas`."
+        raise ImportError(message, name=error.name) from error
+    if isinstance(rows, Row | Mapping | str) or not isinstance(rows, Iterable):
+        refuse("rows", "a list of rows", rows)
+    return pandas.DataFrame([_record(row) for row in rows])
+
+
+def _record(row: object) -> Mapping[str, Any]:
+    if isinstance(row, Row):
+        columns = TABLES[row.__table__.name].columns.values()
+        record = {column.name: getattr(row, column.attribute) for column in columns}
+        if isinstance(row, WorkflowInvocation):
+            record.update(score=row.score, answer=row.answer)
+        return record
+    if dataclasses.is_dataclass(row):
+        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    if not isinstance(row, Mapping):
+        refuse("rows", "a list of rows", row)
+    return row

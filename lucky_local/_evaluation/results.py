@@ -1,0 +1,241 @@
+"""`store.results`: how every version did on a dataset, in summary and case by case."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, Any
+
+from lucky_local._core import frames
+from lucky_local._core.operation import store_method
+from lucky_local._datasets.cases import CaseSet, cases_of
+from lucky_local._evaluation import metrics, outcomes, significance, splits
+from lucky_local._evaluation.case_results import CaseResult, case_results
+from lucky_local._evaluation.outcomes import FITNESS, Attempt, ByCase
+from lucky_local._evaluation.ranking_rule import Tally, ranked
+from lucky_local._evaluation.scores import MEASURES
+from lucky_local._recording import version_names
+from lucky_local._recording.workflows import VERSIONS
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import page_bounds
+from lucky_schema.tables import WorkflowVersion
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class MetricSummary:
+    """One version by one metric: the mean over the `cases` that have a value, with a 95% interval.
+
+    Read it beside `failed`, the cases on which the version crashed or scored NaN or an infinity.
+    """
+
+    mean: float | None
+    interval: tuple[float, float] | None
+    cases: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class VersionResult:
+    """One version on a dataset. `mean`, `interval`, `cases` and `failed` are by the chosen metric.
+
+    `untested` counts the cases for which it has neither a value nor a failure. `scores` has every
+    score by name. `usd_cost` is that of one pass over the cases that it ran.
+    """
+
+    wf_version_id: str
+    name: str | None
+    workflow_id: str
+    mean: float | None
+    interval: tuple[float, float] | None
+    cases: int
+    failed: int
+    untested: int
+    scores: dict[str, MetricSummary]
+    usd_cost: float
+    estimated_usd_cost: float
+    unknown_cost_calls: int
+    mean_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Results:
+    """The `versions` that ran on a dataset, best first by `metric`.
+
+    `split` is the one that was used, of the dataset's `splits`, and `cases` is its size.
+    `rows` is None unless `cases=True` was given.
+    """
+
+    dataset: str
+    dataset_version_id: str | None
+    split: str | None
+    splits: list[str]
+    metric: str
+    minimize: bool
+    score_names: list[str]
+    cases: int
+    versions: list[VersionResult]
+    rows: list[CaseResult] | None
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return flat dicts with a key for each score: of the `rows` if any, else the versions.
+
+        A score whose name another key has gets `score_` in front.
+        """
+        if self.rows is not None:
+            return [flat_record(vars(row), row.scores, self.score_names) for row in self.rows]
+        records = []
+        for version in self.versions:
+            fields: dict[str, Any] = {}
+            for key, value in vars(version).items():
+                low, high = version.interval or (None, None)
+                fields |= {"low": low, "high": high} if key == "interval" else {key: value}
+            means = {name: summary.mean for name, summary in version.scores.items()}
+            records.append(flat_record(fields, means, self.score_names))
+        return records
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return `records()` as a DataFrame. It needs pandas."""
+        return frames.to_pandas(self.records())
+
+
+def flat_record(
+    fields: dict[str, Any], scores: dict[str, float | None], names: Iterable[str]
+) -> dict[str, Any]:
+    """`fields`, with a key for each of the `names` in place of their `scores`."""
+    record = {key: value for key, value in fields.items() if key != "scores"}
+    for name in names:
+        key = name
+        while key in record:
+            key = f"score_{key}"
+        record[key] = scores.get(name)
+    return record
+
+
+@store_method("results")
+def results(
+    db: Connection,
+    dataset: str,
+    *,
+    split: str | None = None,
+    metric: str | None = None,
+    minimize: bool | None = None,
+    versions: Sequence[WorkflowVersion | str] | None = None,
+    dataset_version_id: str | None = None,
+    cases: bool = False,
+    limit: int | None = None,
+    offset: int = 0,
+) -> Results:
+    """Rank the versions that ran on a dataset, with intervals, failures, cost and time.
+
+    `metric` is a score's name, `usd_cost` or `seconds`; the default is the fitness. Lower is better
+    for those two, and with `minimize=True`. Where the results span splits, validation is used, else
+    test; `split="all"` pools them. `versions` keeps to some versions, by ID or name.
+
+    `cases=True` adds `rows`, one for each case and version. `limit` and `offset` page through the
+    cases. `to_pandas()` gives those rows, or else the versions.
+    """
+    page_bounds(limit, offset)
+    case_set = cases_of(db, dataset, dataset_version_id)
+    attempts = _attempts(db, case_set, versions)
+    ran = {case for by_case in attempts.values() for case in by_case}
+    chosen = splits.select(splits.of_dataset(db, case_set), ran, split)
+    attempts = {
+        key: kept for key, each in attempts.items() if (kept := outcomes.only(each, chosen))
+    }
+    case_ids = [case for case in case_set.ids(db) if case in chosen]
+
+    names = metrics.score_names(attempts.values())
+    if metric is not None:
+        metric = metrics.checked(metric, names)
+    if metric != FITNESS and (twin := _same_as_fitness(attempts.values(), names)):
+        names.remove(FITNESS)
+        metric = metric or twin
+    metric = metric or next(iter(names), FITNESS)
+    minimize = outcomes.is_minimized(metric, minimize)
+
+    best_first = _ranked_versions(db, attempts, names, metric, minimize, len(case_ids))
+    page = case_ids[offset:][:limit]
+    order = [each.wf_version_id for each in best_first]
+    return Results(
+        dataset=case_set.dataset.name,
+        dataset_version_id=case_set.dataset_version_id,
+        split=chosen.split,
+        splits=list(case_set.named_splits(db)),
+        metric=metric,
+        minimize=minimize,
+        score_names=names,
+        cases=len(case_ids),
+        versions=best_first,
+        rows=case_results(db, case_set, page, order, metric, names) if cases else None,
+    )
+
+
+def _attempts(
+    db: Connection, cases: CaseSet, versions: Sequence[WorkflowVersion | str] | None
+) -> dict[str, ByCase]:
+    condition, parameters = cases.condition("dataset_record_id")
+    if versions is not None:
+        given = [versions] if isinstance(versions, str | WorkflowVersion) else versions
+        condition += " AND wf_version_id IN (SELECT value FROM json_each(?))"
+        parameters += (json.dumps([version_names.resolve(db, each) for each in given]),)
+    found = outcomes.attempts_by_version(db, condition, parameters)
+    return {each.wf_version_id: each.by_case for each in found}
+
+
+def _same_as_fitness(versions: Iterable[ByCase], names: list[str]) -> str | None:
+    """The named score that every fitness repeats, as `evaluate` writes its first one."""
+    if FITNESS not in names:
+        return None
+    twins = [name for name in names if name != FITNESS]
+    for by_case in versions:
+        for attempts in by_case.values():
+            for attempt in attempts:
+                if FITNESS in attempt.scores:
+                    twins = [name for name in twins if _repeats_fitness(attempt, name)]
+                if not twins:
+                    return None
+    return twins[0]
+
+
+def _repeats_fitness(attempt: Attempt, name: str) -> bool:
+    return attempt.scores.get(name) == attempt.scores[FITNESS]
+
+
+def _ranked_versions(
+    db: Connection,
+    attempts: dict[str, ByCase],
+    score_names: list[str],
+    metric: str,
+    minimize: bool,
+    cases: int,
+) -> list[VersionResult]:
+    tallies = [Tally(key, by_case.values(), metric) for key, by_case in attempts.items()]
+    labels = version_names.name_of(db, attempts)
+    found = []
+    for tally in ranked(tallies, minimize=minimize):
+        key, ran = tally.wf_version_id, attempts[tally.wf_version_id].values()
+        chosen = summarize(tally, metric)
+        result = VersionResult(
+            wf_version_id=key,
+            name=labels.get(key),
+            workflow_id=str(rows.require(db, VERSIONS, key)["workflow_id"]),
+            **vars(chosen),
+            untested=cases - tally.tested,
+            scores={
+                name: chosen if name == metric else summarize(Tally(key, ran, name), name)
+                for name in score_names
+            },
+            **outcomes.cost_of_one_pass(ran)._asdict(),
+            mean_seconds=outcomes.mean_seconds(ran),
+        )
+        found.append(result)
+    return found
+
+
+def summarize(tally: Tally, metric: str) -> MetricSummary:
+    is_pass_fail = metric not in MEASURES and set(tally.values) <= {0, 1}
+    interval = significance.pass_rate_interval if is_pass_fail else significance.interval
+    return MetricSummary(tally.mean, interval(tally.values), len(tally.values), tally.failed)

@@ -1,0 +1,81 @@
+"""`store.results`, `lucky results`, and the way into pandas."""
+
+import pytest
+
+import lucky_local
+from lucky_local import InvalidInput, NotFound
+from tests.recorded import at, ran
+
+
+def fill(store):
+    """`plain` gets 1 of 4 right. `cot` gets 2 right, crashes on one, and has not run the last."""
+    store.datasets.add("sums", [{"input": f"={n}+{n}", "expected": 2 * n} for n in range(4)])
+    cases = [case.dataset_record_id for case in store.datasets.records("sums")]
+    for name, marks in {"plain": [1, 0, 0, 0], "cot": [1, 1]}.items():
+        store.version("solver", {"prompt": name}, name=name)
+        for n, mark in enumerate(marks):
+            timed = {"start_time": at(0), "end_time": at(2), "usd_cost": 0.25}
+            invocation = ran(store, name, mark, cases[n], workflow_output=f"{name} {n}", **timed)
+            store.scores.add(invocation, "correct", mark)
+            store.scores.add(invocation, "answer", 0.5)
+    error = {"type": "TimeoutError", "message": "Too slow", "traceback": "..."}
+    timed = {"start_time": at(0), "end_time": at(8)}
+    ran(store, "cot", None, cases[2], status="failed", extras={"error": error}, **timed)
+    return store
+
+
+def test_versions_come_best_first_with_intervals_failures_cost_and_time(store):
+    found = fill(store).results("sums")
+    assert (found.metric, found.score_names, found.cases) == ("correct", ["answer", "correct"], 4)
+    cot, plain = found.versions
+    assert (cot.name, cot.mean, cot.cases, cot.failed, cot.untested) == ("cot", 1, 2, 1, 1)
+    assert (cot.usd_cost, cot.mean_seconds, cot.scores["answer"].mean) == (0.5, 4, 0.5)
+    assert plain.interval == pytest.approx((0.0456, 0.6994), abs=1e-4)
+    assert cot.interval == pytest.approx((0.3424, 1), abs=1e-4)
+    assert found.rows is None
+
+
+def test_a_fitness_that_no_score_repeats_is_a_column_and_the_default(store):
+    first = fill(store).list_invocations(wf_version_id="plain")[0]
+    store.update_workflow_invocation(first.wf_invocation_id, fitness=0.7)
+    found = store.results("sums")
+    assert (found.metric, found.score_names) == ("fitness", ["fitness", "answer", "correct"])
+
+
+def test_rows_are_paged_by_case_and_can_be_kept_to_some_versions(store):
+    rows = fill(store).results("sums", cases=True, limit=2, offset=2).rows
+    assert [(r.input, r.name, r.answer, r.value, r.failed, r.error) for r in rows] == [
+        ("=2+2", "cot", None, None, True, "TimeoutError: Too slow"),
+        ("=2+2", "plain", "plain 2", 0, False, None),
+        ("=3+3", "plain", "plain 3", 0, False, None),
+    ]
+    assert len(store.results("sums", cases=True, versions=["cot"]).rows) == 3
+    with pytest.raises(InvalidInput, match="limit"):
+        store.results("sums", limit=-1)
+    with pytest.raises(NotFound, match="'products'"):
+        store.results("products")
+
+
+def test_results_go_into_pandas_with_a_column_for_each_score(store):
+    versions = fill(store).results("sums").to_pandas()
+    assert versions[["name", "correct", "failed"]].values.tolist() == [
+        ["cot", 1, 1],
+        ["plain", 0.25, 0],
+    ]
+    assert (versions.low < versions["mean"]).all()
+    rows = store.results("sums", cases=True).to_pandas()
+    assert rows.groupby("name").correct.mean().to_dict() == {"cot": 1, "plain": 0.25}
+    assert (rows.answer[0], rows.score_answer[0]) == ("cot 0", 0.5)
+
+
+def test_any_list_goes_into_pandas_in_one_line(file_store):
+    store = fill(file_store)
+    store.nodes.create_node_invocation_start(wf_version_id="cot", node_id="n", metadata={"a": 1})
+    invocations = lucky_local.to_pandas(store.list_invocations())
+    assert (len(invocations), invocations.score.sum(), invocations.usd_cost.sum()) == (7, 3, 1.5)
+    assert (invocations.end_time - invocations.start_time).max().seconds == 8
+    assert lucky_local.to_pandas(store.nodes.list_invocations()).metadata[0] == {"a": 1}
+    assert list(lucky_local.to_pandas(store.evolution.top_versions()).name) == ["cot", "plain"]
+    assert lucky_local.to_pandas([]).empty
+    with pytest.raises(InvalidInput, match="a list of rows"):
+        lucky_local.to_pandas(store.load_workflow_version("cot"))
