@@ -5,7 +5,6 @@ before it takes the write lock, and only if it has tokens to price.
 """
 
 import logging
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lucky_schema.errors import InvalidInput, PersistenceError
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import ModelInfo
 
 log = logging.getLogger("lucky_local")
 
@@ -47,9 +46,19 @@ class Tokens(NamedTuple):
         return self._replace(input_tokens=self.input_tokens + cached)
 
 
+class _Price(NamedTuple):
+    """US dollars per million tokens, and per request."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    request: float = 0.0
+
+
 @dataclass(frozen=True)
 class _Configuration:
-    prices: dict[str, dict[str, float]]
+    prices: dict[str, _Price]
     """The user's own, by model name in lower case."""
     estimate: bool = True
 
@@ -80,7 +89,7 @@ def set_prices(
     _configuration = _Configuration(checked, estimate)
 
 
-def _read_file(path: str | os.PathLike[str]) -> dict[str, dict[str, float]]:
+def _read_file(path: str | os.PathLike[str]) -> dict[str, _Price]:
     import json
 
     from lucky_local._readers.text import open_text
@@ -93,14 +102,14 @@ def _read_file(path: str | os.PathLike[str]) -> dict[str, dict[str, float]]:
             raise text.fault(error.lineno, cause) from None
 
 
-def _checked(prices: Any, source: str) -> dict[str, dict[str, float]]:
+def _checked(prices: Any, source: str) -> dict[str, _Price]:
     def refuse(cause: str) -> InvalidInput:
         advice = f"Give US dollars per million tokens, as in {_EXAMPLE}."
         return InvalidInput(f"{source}: {cause}. {advice}", "prices")
 
     if not isinstance(prices, Mapping):
         raise refuse(f"expected prices by model name, and got a {type(prices).__name__}")
-    checked: dict[str, Any] = {}
+    checked = {}
     for model, given in prices.items():
         if not (isinstance(given, Mapping) and {"input", "output"} <= given.keys()):
             raise refuse(f"model {model!r:.60} needs an 'input' and an 'output' price")
@@ -109,7 +118,7 @@ def _checked(prices: Any, source: str) -> dict[str, dict[str, float]]:
                 raise refuse(f"{name!r:.60} of {model!r:.60} is none of {', '.join(_PRICE_NAMES)}")
             if type(price) is bool or not (isinstance(price, int | float) and 0 <= price < 1e9):
                 raise refuse(f"the {name} price of {model!r:.60} cannot be {price!r:.60}")
-        checked[str(model).lower()] = dict.fromkeys(_PRICE_NAMES, given["input"]) | dict(given)
+        checked[str(model).lower()] = _Price(*(given.get(n, given["input"]) for n in _PRICE_NAMES))
     return checked
 
 
@@ -139,9 +148,9 @@ def _from_settings() -> _Configuration:
 
 @lru_cache(maxsize=1)
 def _load_built_in() -> None:
-    from genai_prices import Usage, calc_price
+    from genai_prices.data_snapshot import get_snapshot
 
-    calc_price(Usage(), "gpt-4o")  # the package imports its data on first use
+    get_snapshot()
 
 
 def estimate(model: str, tokens: Tokens, at: datetime, provider: str | None = None) -> float | None:
@@ -150,21 +159,42 @@ def estimate(model: str, tokens: Tokens, at: datetime, provider: str | None = No
     if not configuration.estimate:
         return None
     model, tokens = model.lower(), tokens.including_cache()
-    if own := configuration.prices.get(model) or configuration.prices.get(_unprefixed(model)):
-        uncached = tokens.input_tokens - tokens.cache_read_tokens - tokens.cache_write_tokens
-        counts = tokens._replace(input_tokens=uncached)
-        return math.fsum(n * own[name] for n, name in zip(counts, _PRICE_NAMES, strict=True)) / 1e6
+    own = configuration.prices
+    price = own and (own.get(model) or own.get(_unprefixed(model)))
+    if not (price := price or _built_in_price(model, provider, at, tokens.input_tokens)):
+        return None
+    uncached = tokens.input_tokens - tokens.cache_read_tokens - tokens.cache_write_tokens
+    per_million = (
+        uncached * price.input
+        + tokens.output_tokens * price.output
+        + tokens.cache_read_tokens * price.cache_read
+        + tokens.cache_write_tokens * price.cache_write
+    )
+    return round(per_million / 1e6 + price.request, 15)
+
+
+def _built_in_price(
+    model: str, provider: str | None, at: datetime, input_tokens: int
+) -> _Price | None:
+    """The package's own `calc_price` would take longer than all else that a span needs."""
     if not (found := _find(model, provider and provider.lower())):
         return None
+    listed = vars(found.get_prices(at))
 
-    from genai_prices import Usage
+    def rate(name: str, default: float = 0.0) -> float:
+        if (price := listed.get(name)) is None:
+            return default
+        if not hasattr(price, "tiers"):
+            return float(price)
+        reached = [tier.price for tier in price.tiers if input_tokens > tier.start]
+        return float(reached[-1] if reached else price.base)
 
-    usage = Usage(**{name: count for name, count in tokens._asdict().items() if count})
-    try:
-        price = found[1].calc_price(usage, found[0], genai_request_timestamp=at)
-    except ValueError:  # it is billed by something that these counts do not tell
-        return None
-    return float(price.total_price) or None  # a model that is billed by the second, for one
+    given, made = rate("input_mtok"), rate("output_mtok")
+    per_request = rate("requests_kcount") / 1000
+    if not (given or made or per_request) and any(listed.values()):
+        return None  # it is billed by something else, such as seconds of audio
+    cached = rate("cache_read_mtok", given), rate("cache_write_mtok", given)
+    return _Price(given, made, *cached, per_request)
 
 
 def _unprefixed(model: str) -> str:
@@ -172,14 +202,14 @@ def _unprefixed(model: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _find(model: str, provider: str | None) -> "tuple[Provider, ModelInfo] | None":
+def _find(model: str, provider: str | None) -> "ModelInfo | None":
     from genai_prices.data_snapshot import get_snapshot
 
     if _LOCAL_PROVIDER.match(provider or "") or _LOCAL_PROVIDER.match(model):
         return None
     for name, provider_id in _spellings(model, provider):
         with suppress(LookupError):
-            return get_snapshot().find_provider_model(name, None, provider_id, None)
+            return get_snapshot().find_provider_model(name, None, provider_id, None)[1]
     return None
 
 

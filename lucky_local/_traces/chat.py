@@ -23,6 +23,8 @@ def normalize(message: Any, default_role: str) -> list[ChatMessage]:
     fields = _unwrap(message, "message") if isinstance(message, dict) else {"content": message}
     given_role = fields.pop("role", None)
     role = _ROLES.get(str(given_role).lower())
+    if role and len(fields) == 1 and type(text := fields.get("content")) is str and text:
+        return [ChatMessage(role, {"text": text})]  # most messages are just this
     if given_role and not role:
         fields["role"] = given_role
 

@@ -14,7 +14,6 @@ _INDEXED_KEY = re.compile(
     r"\.([0-9]{1,9}(?:\..*)?)",
     re.DOTALL,
 )
-_INDEX = re.compile("[0-9]{1,9}")
 _WHOLE_KEYS = frozenset(
     (
         *("gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages"),
@@ -106,24 +105,26 @@ class SpanChat:
         """Rebuilds the list that `<prefix>.0.a.b` and similar attributes spell."""
         if prefix not in self._indexed_keys:
             return _NOTHING
-        tree, places = _Branch(), []
-        for key, (*path, last) in self._indexed_keys[prefix]:
-            branch = tree
-            for step in path:
+        tree, places, attributes = _Branch(), [], self._attributes
+        for key, path in self._indexed_keys[prefix]:
+            branch, last = tree, path[-1]
+            for step in path[:-1]:
                 if step not in branch:
                     branch[step] = _Branch()
                 if type(branch := branch[step]) is not _Branch:
                     break
             else:
                 if last not in branch:
-                    branch[last] = self._attributes[key]
-                    places.append((self._attributes, key))
+                    branch[last] = attributes[key]
+                    places.append((attributes, key))
         return _Found(_with_lists(tree), places)
 
     def _plain_texts(self, name: str, wrapper: str) -> _Found:
         """The prompts or choices of a completions API."""
         if isinstance(texts := self._attributes.get(name), list | tuple):
             return _Found(list(texts), [(self._attributes, name)])
+        if name not in self._indexed_keys:
+            return _NOTHING
         items, places = self._indexed(name)
         texts = [item.get(wrapper, item) if isinstance(item, dict) else item for item in items]
         return _Found([{"content": text} for text in texts], places)
@@ -155,8 +156,13 @@ class SpanChat:
 
 @lru_cache(maxsize=8192)
 def _split_key(key: str) -> tuple[str, tuple[str, ...]] | None:
-    match = _INDEXED_KEY.fullmatch(key)
-    return (match[1], tuple(match[2].split(".", 10))) if match else None
+    """The list that an attribute is part of, and its path in there."""
+    if not (match := _INDEXED_KEY.fullmatch(key)):
+        return None
+    index, *path = match[2].split(".", 10)
+    if path[1:] and path[0] == "message":  # a wrapper that `normalize` would only remove
+        del path[0]
+    return match[1], (index, *path)
 
 
 def _copy(event: Event) -> Event:
@@ -206,9 +212,13 @@ class _Branch(dict[str, Any]):
     """Tells the dicts that `_indexed` builds from an attribute's value, which must not change."""
 
 
-def _with_lists(value: Any) -> Any:
-    if type(value) is not _Branch:
-        return value
-    if all(map(_INDEX.fullmatch, value)):
-        return [_with_lists(value[key]) for key in sorted(value, key=int)]
-    return {key: _with_lists(item) for key, item in value.items()}
+def _with_lists(branch: _Branch) -> Any:
+    """Plain dicts, with a list for each branch whose keys are all indexes."""
+    built = dict(branch)
+    for key, value in branch.items():
+        if type(value) is _Branch:
+            built[key] = _with_lists(value)
+    for key in built:
+        if not (key.isdigit() and key.isascii() and len(key) < 10):
+            return built
+    return [built[key] for key in sorted(built, key=int)]

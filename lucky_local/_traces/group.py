@@ -15,7 +15,7 @@ from lucky_local._traces.model import Event, Span
 from lucky_local._traces.naming import Naming
 from lucky_local._traces.node_writer import Added, NodeWriter
 from lucky_local._traces.ordering import in_causal_order
-from lucky_local._traces.prepared import ContentIds, PreparedSpan
+from lucky_local._traces.prepared import MessageCache, PreparedSpan
 from lucky_schema import jsonvalue
 from lucky_schema.catalog import Record, check_size
 from lucky_schema.engine import rows
@@ -41,7 +41,7 @@ class Batch:
 
     naming: Naming
     notify: Callable[[str], None]
-    content_ids: ContentIds = field(default_factory=dict)
+    messages: MessageCache = field(default_factory=dict)
     version_ids: dict[tuple[str, str], str] = field(default_factory=dict)
     has_warned_of_dropped: bool = False
 
@@ -92,7 +92,7 @@ class Group:
     def _prepare(self, span: Span) -> PreparedSpan:
         # A message needs an invocation.
         chat_in_node = self._block is not None and self._block.wf_invocation_id is None
-        return PreparedSpan(span, self._batch.content_ids, chat_in_node=chat_in_node)
+        return PreparedSpan(span, self._batch.messages, chat_in_node=chat_in_node)
 
     def __call__(self, db: Connection) -> Added:
         if self._unreadable:

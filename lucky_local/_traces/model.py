@@ -5,7 +5,7 @@ Stored files and servers hold these IDs, so their derivation must never change.
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, Literal
 from uuid import UUID
 
@@ -49,11 +49,11 @@ class Span:
     resource: Attributes
     scope: str
 
-    @cached_property
+    @property
     def node_invocation_id(self) -> str:
         return node_id_of(self.trace_id, self.span_id)
 
-    @cached_property
+    @property
     def parent_node_invocation_id(self) -> str | None:
         return self.parent_span_id and node_id_of(self.trace_id, self.parent_span_id)
 
@@ -65,6 +65,7 @@ class Span:
         return f"span {self.name[:60]!r} ({self.span_id}) of trace {self.trace_id}"
 
 
+@lru_cache(maxsize=8192)
 def node_id_of(trace_id: str, span_id: str) -> str:
     """The `node_invocation_id` of a span."""
     return derived_id("span", trace_id, span_id)

@@ -19,8 +19,8 @@ from lucky_schema.kinds import stamp
 MAX_FIELD_BYTES = 7 * MIB  # a row has two such fields, and room for an error beside them
 _MAX_MESSAGE_BYTES = 15 * MIB
 
-ContentIds = dict[tuple[str, str], str]
-"""A cache of content IDs by role and payload. Each call repeats the messages of the one before."""
+MessageCache = dict[tuple[str, str], tuple[str, str]]
+"""JSON text and content ID by role and payload. Each call repeats the messages of the last."""
 
 
 class PreparedMessage(NamedTuple):
@@ -35,21 +35,20 @@ class PreparedMessage(NamedTuple):
 class PreparedSpan:
     """`columns` has what its row holds wherever it is stored."""
 
-    def __init__(self, span: Span, content_ids: ContentIds, *, chat_in_node: bool = False) -> None:
+    def __init__(self, span: Span, cache: MessageCache, *, chat_in_node: bool = False) -> None:
         self.span = span
         self.id = span.node_invocation_id
         self.parent_id = span.parent_node_invocation_id
         self.content = content = SpanContent(span)
         self.call = call = content.call
         self.encoder = encoder = Encoder()
-        started = to_datetime(span.start)
-        self.start, self.end = stamp(started), stamp(to_datetime(span.end))
+        self.start, self.end = stamp(to_datetime(span.start)), stamp(to_datetime(span.end))
         self.node_id = sanitize.identifier(span.name, "span")
         # Whether another span of its batch, around it or of the same call, reports these.
         self.cost_is_reported_elsewhere = self.usage_is_reported_elsewhere = False
 
         chat = () if chat_in_node else (*content.inputs, *content.outputs)
-        messages = prepare_messages(chat, encoder, content_ids)
+        messages = prepare_messages(chat, encoder, cache)
         self.inputs, self.outputs = messages[: len(content.inputs)], messages[len(content.inputs) :]
         self._metadata_json = encoder.encode(
             _metadata(span, content, chat_in_node), MAX_FIELD_BYTES
@@ -94,22 +93,29 @@ class PreparedSpan:
 
 
 def prepare_messages(
-    chat: Iterable[ChatMessage], encoder: Encoder, content_ids: ContentIds
+    chat: Iterable[ChatMessage], encoder: Encoder, cache: MessageCache
 ) -> list[PreparedMessage]:
     messages = []
     occurrences: dict[str, int] = {}
     for role, payload in chat:
-        encoded = encoder.encode(payload, _MAX_MESSAGE_BYTES)
-        if (content := content_ids.get((role, encoded))) is None:
-            content = content_ids[role, encoded] = content_id(role, json.loads(encoded))
-        if encoder.has_cut:  # the original may be too deep or too large to compare
-            payload = stored if isinstance(stored := json.loads(encoded), dict) else {}
+        is_text = len(payload) == 1 and type(payload.get("text")) is str
+        key = (role, payload["text"]) if is_text else None
+        if key in cache:
+            encoded, content = cache[key]
+        else:
+            encoded = encoder.encode(payload, _MAX_MESSAGE_BYTES)
+            key = key or (f"{role} as JSON", encoded)
+            if key not in cache:
+                cache[key] = encoded, _content_id(role, json.loads(encoded))
+            content = cache[key][1]
+            if encoder.has_cut:  # the original may be too deep or too large to compare
+                payload = stored if isinstance(stored := json.loads(encoded), dict) else {}
         occurrences[content] = occurrence = occurrences.get(content, 0) + 1
         messages.append(PreparedMessage(role, payload, encoded, content, occurrence))
     return messages
 
 
-def content_id(role: str, payload: Any) -> str:
+def _content_id(role: str, payload: Any) -> str:
     """Leaves out what an answer loses when it returns as history, such as its finish reason."""
     if role == "assistant" and isinstance(payload, dict):
         for names in (("text", "tool_calls"), ("parts",)):
