@@ -10,6 +10,7 @@ from typing import Any
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
 from lucky_local._core.operation import store_method
 from lucky_local._readers.text import FilePath
+from lucky_local._recording import cost_sql
 from lucky_local._recording.cost_sql import TOKENS_SQL
 from lucky_local._transfer import selection
 from lucky_local._transfer.atomic_file import replacing
@@ -40,7 +41,7 @@ _COLUMNS = {
     "end_time": "end_time",
     "seconds": "NULL",
     "score": SCORE_SQL,
-    "usd_cost": "usd_cost",
+    "usd_cost": cost_sql.invocation_cost("i"),
     "input_tokens": f"(SELECT CAST(total({TOKENS_SQL[0]}) AS INTEGER) {_NODES})",
     "output_tokens": f"(SELECT CAST(total({TOKENS_SQL[1]}) AS INTEGER) {_NODES})",
     "run_id": "run_id",
@@ -58,6 +59,9 @@ _COLUMNS = {
         json_extract(extras, '$.lucky_error'), json_extract(extras, '$.error'),
         (SELECT json_extract(error, '$') {_NODES} AND error IS NOT NULL
             ORDER BY n.start_time DESC LIMIT 1)) END""",
+    "estimated_usd_cost": cost_sql.estimated_cost("i"),
+    "unknown_cost_calls": cost_sql.unknown_cost_calls("i"),
+    "conversation_id": "conversation_id",
 }
 _JSON = ("workflow_input", "workflow_output", "ground_truth", "fitness")
 
