@@ -19,6 +19,7 @@ from lucky_schema.catalog import Record
 from lucky_schema.engine import rows
 from lucky_schema.engine.database import Database
 from lucky_schema.ids import derived_id
+from lucky_schema.truncate import keep_start
 
 POLLED_TYPES = ("TASK_CREATED", "TASK_COMPLETED", "TASK_FAILED")
 _MAX_ERROR_LENGTH = 2000
@@ -65,7 +66,7 @@ def write_failure(
 ) -> Write[None]:
     """Record that a policy raised. With `once`, skip an error type this event already has."""
     kind = type(error).__name__
-    text = jsonvalue.well_formed(str(error)[:_MAX_ERROR_LENGTH], "error")
+    text = jsonvalue.well_formed(keep_start(str(error), _MAX_ERROR_LENGTH), "error")
     payload = {"error": text, "error_type": kind, **_origin(event, policy)}
     write = job_for(
         write_audit_event(

@@ -6,6 +6,7 @@ from sqlite3 import Connection
 
 from lucky_local._checkpoints.saving import begin_lineage, owner_of
 from lucky_local._core.operation import Write, store_method
+from lucky_local._recording.blocks import BaseInvocation
 from lucky_local._recording.current_block import innermost_block
 from lucky_schema import checkpoints
 from lucky_schema.catalog import table_of
@@ -54,7 +55,8 @@ def recording_workflows(save: Job[T], thread_id: str) -> Job[T]:
     """Make a save also record the workflows that the caller is inside, for `keep_local`."""
     invocations, block = set(), innermost_block()
     while block:
-        invocations.add(getattr(block, "wf_invocation_id", None))
+        if isinstance(block, BaseInvocation):
+            invocations.add(block.wf_invocation_id)
         block = block._outer
 
     def job(db: Connection) -> T:

@@ -7,6 +7,7 @@ from inspect import CO_COROUTINE
 from typing import Any
 
 from lucky_schema.interruptions import ERROR_TYPES, is_interruption
+from lucky_schema.truncate import keep_end, keep_start
 
 _LONGEST_ERROR_TEXT = 20_000
 
@@ -51,8 +52,8 @@ def describe(exception: BaseException) -> dict[str, Any]:
     summary = traceback.TracebackException.from_exception(exception)
     error: dict[str, Any] = {
         "type": type(exception).__name__,
-        "message": str(summary)[:_LONGEST_ERROR_TEXT],
-        "traceback": "".join(summary.format())[-_LONGEST_ERROR_TEXT:],
+        "message": keep_start(str(summary), _LONGEST_ERROR_TEXT),
+        "traceback": keep_end("".join(summary.format()), _LONGEST_ERROR_TEXT),
     }
     if error["type"] not in ERROR_TYPES and is_interruption(exception):
         error["interrupted"] = True

@@ -12,6 +12,7 @@ from lucky_local._traces.chat_sources import SpanChat
 from lucky_local._traces.model import Attributes, Span
 from lucky_local._traces.model_call import first_identifier, read_call
 from lucky_local._traces.sanitize import parse_json
+from lucky_schema.truncate import keep_end, keep_start
 
 _JSON_INPUTS = (
     *("traceloop.entity.input", "gen_ai.tool.call.arguments", "ai.toolCall.args", "ai.prompt"),
@@ -120,7 +121,10 @@ def _outcome(span: Span) -> tuple[dict[str, str] | None, str | None]:
         "type": error_type or "Error",
         "message": raised.get("exception.message") or span.status_message,
     }
-    error = {name: sanitize.text(value)[:_MAX_ERROR_CHARACTERS] for name, value in error.items()}
+    error = {
+        name: keep_start(sanitize.text(value), _MAX_ERROR_CHARACTERS)
+        for name, value in error.items()
+    }
     if traceback := raised.get("exception.stacktrace"):
-        error["traceback"] = sanitize.text(traceback)[-_MAX_ERROR_CHARACTERS:]
+        error["traceback"] = keep_end(sanitize.text(traceback), _MAX_ERROR_CHARACTERS)
     return error, None

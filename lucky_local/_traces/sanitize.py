@@ -12,6 +12,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from lucky_schema import jsonvalue
+from lucky_schema.truncate import keep_start
 
 MIB = 1024 * 1024
 
@@ -109,7 +110,8 @@ class Encoder:
 
     def _string(self, value: str, longest: int) -> str:
         if len(value) > longest:
-            value = self._cut(f"{value[:longest]}[cut: {len(value) - longest:,} more characters]")
+            kept = keep_start(value, longest)
+            value = self._cut(f"{kept}[cut: {len(value) - len(kept):,} more characters]")
         return text(value)
 
     def _cut(self, replacement: str) -> str:

@@ -7,7 +7,7 @@ _WORD = string.ascii_letters + string.digits + "_-.+/="
 _MAX_KEY_LENGTH = 8192
 """A longer run of word characters is data, and is cut wherever the limit falls."""
 _END_OF_PRIVATE_KEY = re.compile(
-    r"(?:[A-Za-z0-9+/=\s]|\\[nr])*+-----END [A-Z ]{0,20}PRIVATE KEY-----"
+    r"[A-Z -]{0,50}?(?:[A-Za-z0-9+/=\s]|\\[nr])*+-----END [A-Z ]{0,20}PRIVATE KEY-----"
 )
 
 

@@ -5,10 +5,12 @@ import re
 
 import pytest
 
+from lucky_schema.truncate import keep_end, keep_start
 from lucky_sync.privacy.key_formats import KEY_FORMATS, hints_for
 from lucky_sync.privacy.redact import MARK, Redactor
 from tests.release.make_format import FORMATS
 from tests.release.test_formats import content
+from tests.samples import add_version
 
 BUILT_IN = Redactor(KEY_FORMATS)
 FILL = "aB3dE6gH9j"
@@ -85,3 +87,26 @@ def test_the_patterns_that_an_older_file_remembers_keep_their_quick_check():
     state = {row["key"]: row["value"] for row in content(FORMATS / "format-4.db")["lucky_state"]}
     used = state["patterns_used"]
     assert [p for p in json.loads(used)[0] if hints_for(p) == ("",)] == []
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: key[:10])
+def test_truncating_never_leaves_a_part_of_a_key_unredacted(key):
+    text = f"before, {key}; after"
+    pieces = {key[at : at + 10] for at in range(len(key) - 9)}
+    secret = {piece for piece in pieces if not re.search("[A-Z ]{3}|--", piece)}
+    for length in range(len("before, "), len(text)):
+        for kept in (keep_start(text, length), keep_end(text, length)):
+            assert len(kept) <= length
+            assert not any(piece in BUILT_IN.text(kept) for piece in secret), kept
+
+
+@pytest.mark.parametrize("place", ["message", "traceback"])
+def test_a_long_error_is_not_cut_inside_a_key(file_store, place):
+    add_version(file_store)
+    for shift in (0, 20):
+        keys = f"{KEYS[0]} " * 5000
+        with pytest.raises(ValueError, match="sk-"), file_store.invocation(f"i{shift}", "v1"):
+            raise ValueError(" " * shift + keys + " " * shift)
+        text = file_store.load_workflow_invocation(f"i{shift}").extras["error"][place]
+        assert 1000 < len(text) < len(keys)
+        assert set(BUILT_IN.text(text).split()) == {MARK}
