@@ -56,6 +56,7 @@ if _typing.TYPE_CHECKING:
         DatasetVersionSummary,
     )
     from lucky_local._datasets.versions import DatasetImport
+    from lucky_local._decorator.record import current, record
     from lucky_local._evaluation.case_results import CaseResult
     from lucky_local._evaluation.comparison import ComparedVersion, Comparison, FlippedCase
     from lucky_local._evaluation.results import MetricSummary, Results, VersionResult
@@ -103,6 +104,7 @@ _LAZY = {
         "DatasetVersionSummary",
     ),
     "lucky_local._datasets.versions": ("DatasetImport",),
+    "lucky_local._decorator.record": ("current", "record"),
     "lucky_local._evaluation.case_results": ("CaseResult",),
     "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
     "lucky_local._evaluation.results": ("MetricSummary", "Results", "VersionResult"),
@@ -222,10 +224,12 @@ __all__ = [
     "WorkflowInvocationEval",
     "WorkflowVersion",
     "as_user",
+    "current",
     "doctor",
     "new_id",
     "open",
     "open_async",
+    "record",
     "set_prices",
     "to_pandas",
 ]

@@ -1,6 +1,6 @@
 """The keywords that blocks take, for type checkers. A test holds them equal to the operations'."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from lucky_schema.kinds import Timestamp
 
@@ -59,4 +59,16 @@ class MessageColumns(TypedDict, total=False):
     origin_invocation_id: str | None
     target_invocation_id: str | None
     seq: int | None
+    created_at: Timestamp | None
+
+
+class ScoreColumns(TypedDict, total=False):
+    """The keywords of `scores.add` that a block's `score` passes on."""
+
+    comment: str | None
+    source: Literal["code", "model", "person"]
+    author: str | None
+    evaluator_id: str | None
+    usd_cost: float | None
+    score_id: str | None
     created_at: Timestamp | None

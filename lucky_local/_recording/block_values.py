@@ -11,7 +11,7 @@ from lucky_schema import jsonvalue, lenient
 from lucky_schema.catalog import Table
 from lucky_schema.errors import InvalidInput
 from lucky_schema.jsonvalue import MAX_ROW_BYTES, Checked
-from lucky_schema.kinds import FLOAT, JSON, TEXT, TEXT_LIST
+from lucky_schema.kinds import FLOAT, ID, JSON, TEXT, TEXT_LIST
 from lucky_schema.lenient import Warn
 
 _SMALL_COLUMNS_BYTES = 4096
@@ -34,6 +34,8 @@ def storable(table: Table[Any], given: Mapping[str, Any], warn: Warn) -> dict[st
             value = lenient.to_text(value, name, warn, MAX_ROW_BYTES)
         elif kind is TEXT_LIST:
             value = _text_list(value, name, warn, MAX_ROW_BYTES)
+        elif name == "conversation_id" and (value := _label(value, name, warn)) is None:
+            continue
         elif kind is FLOAT and (value := _number(value, name, warn)) is None:
             if "cost_status" in table.columns:
                 values["cost_status"] = "unknown"
@@ -76,6 +78,15 @@ def _size(value: object) -> int:
 def _text_list(value: object, name: str, warn: Warn, room: int) -> list[str]:
     items = lenient.checked(value, name, warn, room).copy
     return [jsonvalue.as_text(item) for item in (items if type(items) is list else [items])]
+
+
+def _label(value: object, name: str, warn: Warn) -> Any:
+    """An ID that names no row, and so may as well be a chat's number."""
+    try:
+        return ID.encode(lenient.to_text(value, name, warn), name)[1]
+    except InvalidInput as refusal:
+        warn(f"{refusal} It is stored as if it was not set.")
+        return None
 
 
 def _number(value: Any, name: str, warn: Warn) -> Any:

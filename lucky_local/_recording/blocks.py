@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from lucky_local._core.operation import Write, job_for
 from lucky_local._recording import block_writes
-from lucky_local._recording.block_columns import MessageColumns, NodeColumns
+from lucky_local._recording.block_columns import MessageColumns, NodeColumns, ScoreColumns
 from lucky_local._recording.block_lifecycle import AsyncRecording, Recording, write, write_async
 from lucky_local._recording.current_block import innermost_block
 from lucky_local._recording.flush_hooks import after_last_writes
@@ -14,9 +14,16 @@ from lucky_local._recording.messages import MESSAGES
 from lucky_local._recording.outcomes import Outcome
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
-from lucky_schema.errors import warn
+from lucky_schema.engine.jobs import Job
+from lucky_schema.errors import InvalidInput, warn
 from lucky_schema.lenient import Warn
-from lucky_schema.tables import Message, NodeInvocation, WorkflowInvocation, WorkflowVersion
+from lucky_schema.tables import (
+    InvocationScore,
+    Message,
+    NodeInvocation,
+    WorkflowInvocation,
+    WorkflowVersion,
+)
 
 
 class Block:
@@ -60,28 +67,23 @@ class Block:
             raise TypeError(f"message() got an unexpected keyword argument {unknown!r}")
         return {**self._message_links(), **columns, "role": role, "payload": payload}
 
-    def _save(self, role: str, payload: Any, columns: MessageColumns) -> Message:
-        given = self._message_columns(role, payload, columns)
-        if given["wf_invocation_id"] is None:
-            return self._keep_unsaved(given)
-        losses: list[str] = []
-        message = write(
-            self._blocking, lambda: job_for(block_writes.save_message(given, losses.append))
-        )
-        for loss in losses:
-            warn(loss)
-        return message
+    def _node_columns(self, node_id: str, columns: NodeColumns) -> dict[str, Any]:
+        """Those of a node in this block, under the innermost node of the same invocation."""
+        invocation_id = self.row.wf_invocation_id
+        given = {**columns, "wf_invocation_id": invocation_id, "node_id": node_id}
+        parent = self if isinstance(self, BaseNode) else innermost_block()
+        if isinstance(parent, BaseNode) and parent.wf_invocation_id == invocation_id:
+            given.setdefault("parent_node_invocation_id", parent.node_invocation_id)
+        if invocation_id is None:
+            given["wf_version_id"], self._is_used = self.row.wf_version_id, True
+        return given
 
-    async def _save_async(self, role: str, payload: Any, columns: MessageColumns) -> Message:
-        given = self._message_columns(role, payload, columns)
-        if given["wf_invocation_id"] is None:
-            return self._keep_unsaved(given)
-        losses: list[str] = []
-        job = job_for(block_writes.save_message(given, losses.append))
-        message = await write_async(self._database, job)
-        for loss in losses:
-            warn(loss)
-        return message
+    def _score_job(self, name: str, value: Any, columns: ScoreColumns) -> Job[InvocationScore]:
+        from lucky_local._evaluation import scores  # which itself builds on recording
+
+        if self.row.wf_invocation_id is None:
+            raise InvalidInput("A scorer returns its scores. It has no invocation of its own.")
+        return job_for(scores.add(self.row.wf_invocation_id, name, value, **columns))
 
     def _keep_unsaved(self, given: dict[str, Any]) -> Message:
         values = block_writes.message_draft(given | {"wf_invocation_id": "none"}, warn).values
@@ -95,7 +97,7 @@ _MESSAGE_KEYWORDS = frozenset(("wf_invocation_id", *MessageColumns.__annotations
 class BaseInvocation(Block):
     """What `Invocation` and `AsyncInvocation` share."""
 
-    __slots__ = ("actual_output", "feedback", "fitness")
+    __slots__ = ("actual_output", "conversation_id", "feedback", "fitness")
     row: WorkflowInvocation
 
     def __init__(self, database: Database | AsyncDatabase, given: dict[str, Any]) -> None:
@@ -103,27 +105,23 @@ class BaseInvocation(Block):
         self.fitness: Any = None
         self.actual_output: Any = None
         self.feedback: str | None = None
+        self.conversation_id: str | None = None
 
     @property
     def wf_invocation_id(self) -> str:
         """The ID of the invocation's row."""
         return self.row.wf_invocation_id
 
-    def _node_columns(self, node_id: str, columns: NodeColumns) -> dict[str, Any]:
-        given = {**columns, "wf_invocation_id": self.wf_invocation_id, "node_id": node_id}
-        outer = innermost_block()
-        if isinstance(outer, BaseNode) and outer.wf_invocation_id == self.wf_invocation_id:
-            given.setdefault("parent_node_invocation_id", outer.node_invocation_id)
-        return given
+    def _results(self) -> dict[str, Any]:
+        names = ("usd_cost", "fitness", "actual_output", "feedback", "extras", "conversation_id")
+        return {"workflow_output": self.output} | {name: getattr(self, name) for name in names}
 
     def _enter(self, warn: Warn) -> Write[WorkflowInvocation]:
         return block_writes.enter(self._given, warn)
 
     def _leave(self, database: Database, outcome: Outcome, warn: Warn) -> Write[Any]:
-        names = ("usd_cost", "fitness", "actual_output", "feedback", "extras")
-        results = {"workflow_output": self.output} | {name: getattr(self, name) for name in names}
         row_id = self.wf_invocation_id
-        leave = block_writes.leave(row_id, results, outcome.error, outcome.marks, warn)
+        leave = block_writes.leave(row_id, self._results(), outcome.error, outcome.marks, warn)
         return after_last_writes(database, row_id, leave)
 
     def _message_links(self) -> dict[str, Any]:
@@ -173,16 +171,10 @@ class BaseNode(Block):
         }
 
 
-class Invocation(BaseInvocation):
-    """An invocation under way, as `with store.invocation(...) as run` gives it.
-
-    Set `output`, `fitness`, `actual_output`, `feedback`, `extras` or `usd_cost`, and they are
-    stored when the block ends. Without a `usd_cost`, the cost is the sum of its nodes'. `row` is
-    the stored row: as it began, and after the block as it ended.
-    """
+class _Methods(Block):
+    """The methods of the blocking store's blocks."""
 
     __slots__ = ()
-    _database: Database
 
     def node(self, node_id: str, **columns: Unpack[NodeColumns]) -> AbstractContextManager["Node"]:
         """Record one attempt of a node: `with run.node("solver") as node`.
@@ -193,31 +185,29 @@ class Invocation(BaseInvocation):
         return Recording(Node(self._database, self._node_columns(node_id, columns)))
 
     def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
-        """Save a message of this invocation. Keywords are those of `store.messages.save`."""
-        return self._save(role, payload, columns)
+        """Save a message from this block. Keywords are those of `store.messages.save`."""
+        given = self._message_columns(role, payload, columns)
+        if given["wf_invocation_id"] is None:
+            return self._keep_unsaved(given)
+        losses: list[str] = []
+        message = write(
+            self._blocking, lambda: job_for(block_writes.save_message(given, losses.append))
+        )
+        for loss in losses:
+            warn(loss)
+        return message
+
+    def score(
+        self, name: str, value: float | bool | None, **columns: Unpack[ScoreColumns]
+    ) -> InvocationScore:
+        """Give this block's invocation a named score. Keywords are those of `store.scores.add`."""
+        return write(self._blocking, lambda: self._score_job(name, value, columns))
 
 
-class Node(BaseNode):
-    """One attempt of a node, as `with run.node(...) as node` gives it.
-
-    Set `output`, `summary`, `model`, `files`, `metadata`, `extras` or `usd_cost`, and they are
-    stored when the block ends. `row` is the stored row: as it began, and after the block as it
-    ended.
-    """
+class _AsyncMethods(Block):
+    """The methods of the async store's blocks."""
 
     __slots__ = ()
-    _database: Database
-
-    def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
-        """Save a message from this node. Keywords are those of `store.messages.save`."""
-        return self._save(role, payload, columns)
-
-
-class AsyncInvocation(BaseInvocation):
-    """`Invocation` on the async store, as `async with store.invocation(...) as run` gives it."""
-
-    __slots__ = ()
-    _database: AsyncDatabase
 
     def node(
         self, node_id: str, **columns: Unpack[NodeColumns]
@@ -230,19 +220,56 @@ class AsyncInvocation(BaseInvocation):
         return AsyncRecording(AsyncNode(self._database, self._node_columns(node_id, columns)))
 
     async def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
-        """Save a message of this invocation. Keywords are those of `store.messages.save`."""
-        return await self._save_async(role, payload, columns)
+        """Save a message from this block. Keywords are those of `store.messages.save`."""
+        given = self._message_columns(role, payload, columns)
+        if given["wf_invocation_id"] is None:
+            return self._keep_unsaved(given)
+        losses: list[str] = []
+        job = job_for(block_writes.save_message(given, losses.append))
+        message = await write_async(self._database, job)
+        for loss in losses:
+            warn(loss)
+        return message
+
+    async def score(
+        self, name: str, value: float | bool | None, **columns: Unpack[ScoreColumns]
+    ) -> InvocationScore:
+        """Give this block's invocation a named score. Keywords are those of `store.scores.add`."""
+        return await write_async(self._database, self._score_job(name, value, columns))
 
 
-class AsyncNode(BaseNode):
+class Invocation(BaseInvocation, _Methods):
+    """An invocation under way, as `with store.invocation(...) as run` gives it.
+
+    Set `output`, `fitness`, `actual_output`, `feedback`, `extras`, `conversation_id` or `usd_cost`,
+    and they are stored when the block ends. Without a `usd_cost`, the cost is the sum of its
+    nodes'. `row` is the stored row: as it began, and after the block as it ended.
+    """
+
+    __slots__ = ()
+
+
+class Node(BaseNode, _Methods):
+    """One attempt of a node, as `with run.node(...) as node` gives it.
+
+    Set `output`, `summary`, `model`, `files`, `metadata`, `extras` or `usd_cost`, and they are
+    stored when the block ends. `row` is the stored row: as it began, and after the block as it
+    ended.
+    """
+
+    __slots__ = ()
+
+
+class AsyncInvocation(BaseInvocation, _AsyncMethods):
+    """`Invocation` on the async store, as `async with store.invocation(...) as run` gives it."""
+
+    __slots__ = ()
+
+
+class AsyncNode(BaseNode, _AsyncMethods):
     """`Node` on the async store, as `async with run.node(...) as node` gives it."""
 
     __slots__ = ()
-    _database: AsyncDatabase
-
-    async def message(self, role: str, payload: Any, **columns: Unpack[MessageColumns]) -> Message:
-        """Save a message from this node. Keywords are those of `store.messages.save`."""
-        return await self._save_async(role, payload, columns)
 
 
 def invocation(

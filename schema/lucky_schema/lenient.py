@@ -48,8 +48,18 @@ def to_text(value: object, field: str, warn: Warn = warn, room: int = FIELD_BYTE
     return _cut_text(text, len(kept))
 
 
-def checked(value: object, field: str, warn: Warn = warn, room: int = FIELD_BYTES) -> Checked:
-    """`to_json` with its stored text, which takes at most `room` bytes or is only a cut's mark."""
+def checked(
+    value: object,
+    field: str,
+    warn: Warn = warn,
+    room: int = FIELD_BYTES,
+    *,
+    show_objects: bool = True,
+) -> Checked:
+    """`to_json` with its stored text, which takes at most `room` bytes or is only a cut's mark.
+
+    Without `show_objects`, a stand-in names only the object's type, and is not reported as a loss.
+    """
     warnings: list[str] = []
     try:
         copy = _Exact(field, warnings.append).copy(value, 0)
@@ -57,7 +67,7 @@ def checked(value: object, field: str, warn: Warn = warn, room: int = FIELD_BYTE
     except Exception:
         result = None
     if result is None or not _fits(result.text, room):
-        result, warnings = _mended(value, field, room)
+        result, warnings = _mended(value, field, room, show_objects)
     for message in warnings and dict.fromkeys(warnings):
         warn(message)
     return result
@@ -67,12 +77,12 @@ def _fits(text: str, room: int) -> bool:
     return len(text) * 4 <= room or len(text.encode()) <= room
 
 
-def _mended(value: object, field: str, room: int) -> tuple[Checked, list[str]]:
+def _mended(value: object, field: str, room: int, show_objects: bool) -> tuple[Checked, list[str]]:
     """Shorten the longest texts, or the longest containers, until the whole fits."""
     longest_text, most_items = MAX_ROW_BYTES, MAX_VALUES
     while most_items:
         warnings: list[str] = []
-        mender = _Mender(field, warnings.append, longest_text, most_items)
+        mender = _Mender(field, warnings.append, longest_text, most_items, show_objects)
         has_too_many = False
         try:
             copy = mender.copy(value, 0)
@@ -114,8 +124,11 @@ def _holds_iterator(value: object) -> bool:
 class _Mender(_Exact):
     """Replaces what is not JSON, and cuts texts and containers to the given lengths."""
 
-    def __init__(self, field: str, warn: Warn, longest_text: int, most_items: int) -> None:
+    def __init__(
+        self, field: str, warn: Warn, longest_text: int, most_items: int, show_objects: bool
+    ) -> None:
         super().__init__(field, warn)
+        self._show_objects = show_objects
         self._longest_text, self._most_items = longest_text, most_items
         self.longest_text_kept = self.most_items_kept = 0
         self._ancestors: set[int] = set()
@@ -137,6 +150,8 @@ class _Mender(_Exact):
         except (TooLong, TooMany):
             raise
         except Exception:  # also from the object's own code
+            if not self._show_objects:
+                return f"[not JSON: <{type(value).__name__}>]"
             self.warn(
                 f"{self.field} holds a value of type {type(value).__name__}, which has no JSON "
                 "form. It is stored as a stand-in, '[not JSON: ...]'. Convert it to keep it."

@@ -8,6 +8,7 @@ import jedi
 import pytest
 
 from lucky_local import AsyncInvocation, AsyncNode, Invocation, Node
+from lucky_local._evaluation import scores
 from lucky_local._recording import block_columns, invocations, messages, nodes
 
 CLASSES = (Invocation, Node, AsyncInvocation, AsyncNode)
@@ -57,6 +58,7 @@ def test_jedi_shows_signatures_as_in_a_notebook(on_file, monkeypatch, tmp_path):
         ("InvocationColumns", invocations.create_workflow_invocation, ["wf_version_id"]),
         ("NodeColumns", nodes.create_node_invocation_start, ["node_id"]),
         ("MessageColumns", messages.save, ["role", "payload"]),
+        ("ScoreColumns", scores.add, ["name", "value"]),
     ],
 )
 def test_the_typed_keywords_are_those_of_the_operation(columns, operation, set_by_the_block):

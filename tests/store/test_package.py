@@ -86,6 +86,15 @@ def blocking() -> None:
         store.list_invocations(limit="1")  # type: ignore[arg-type]
         saved.sequence  # type: ignore[attr-defined]
 
+@lucky.record
+def bare(n: int) -> str:
+    return str(n)
+
+@lucky.record(name="agent", exclude=["n"])
+async def with_options(n: int) -> str:
+    assert_type(await with_options(1), str)
+    return bare("1")  # type: ignore[arg-type]
+
 async def awaited() -> None:
     assert_type(await lucky.open_async(), lucky.AsyncStore)
     async with lucky.open_async() as store, store.transaction():

@@ -1,0 +1,1 @@
+"""`@lucky_local.record` and `lucky_local.current()`."""

@@ -1,0 +1,144 @@
+"""The blocks of recorded calls, which `current()` gives inside them.
+
+A function cannot know whether it is the outermost call, so its block takes the results of both an
+invocation and a node. And recording must never raise into it, so failures are logged.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import wraps
+from inspect import iscoroutinefunction
+from typing import Any
+
+from lucky_local._core.operation import Write, job_for, perform
+from lucky_local._decorator.versions import VersionChoice
+from lucky_local._recording import block_writes
+from lucky_local._recording.blocks import (
+    AsyncInvocation,
+    AsyncNode,
+    BaseInvocation,
+    BaseNode,
+    Invocation,
+    Node,
+)
+from lucky_local._recording.outcomes import Outcome
+from lucky_schema.engine.database import Database
+from lucky_schema.ids import new_id
+from lucky_schema.lenient import Warn
+from lucky_schema.tables import WorkflowInvocation
+
+log = logging.getLogger("lucky_local.record")
+
+_NODE_RESULTS = ("model", "metadata", "summary", "files")
+_INVOCATION_RESULTS = ("fitness", "actual_output", "feedback", "conversation_id")
+
+
+class _OutermostCall(BaseInvocation):
+    """Its own cost, model and tokens go in a node, so that they add to those of inner calls."""
+
+    __slots__ = ()
+    _name: str
+    _version: VersionChoice
+
+    def __init__(self, database: Any, given: dict[str, Any]) -> None:
+        super().__init__(database, given)
+        for name in _NODE_RESULTS:
+            setattr(self, name, None)
+
+    def _enter(self, warn: Warn) -> Write[WorkflowInvocation]:
+        db = yield
+        given = self._given | {"wf_version_id": self._version.resolve(db)}
+        return perform(block_writes.enter(given, warn), db)
+
+    def _results(self) -> dict[str, Any]:
+        return super()._results() | {"usd_cost": None}
+
+    def _leave(self, database: Database, outcome: Outcome, warn: Warn) -> Write[Any]:
+        own = {name: getattr(self, name) for name in ("usd_cost", *_NODE_RESULTS)}
+        jobs = []
+        if any(value is not None for value in own.values()):
+            row_id = new_id()
+            given = {
+                "node_invocation_id": row_id,
+                "wf_invocation_id": self.wf_invocation_id,
+                "node_id": self._name,
+                "start_time": self.row.start_time,
+            }
+            end = block_writes.leave_node(row_id, own, outcome.error, outcome.marks, warn)
+            jobs = [job_for(block_writes.enter_node(given, warn)), job_for(end)]
+        leave = job_for(super()._leave(database, outcome, warn))
+        db = yield
+        for job in jobs:
+            job(db)
+        return leave(db)
+
+
+class _InnerCall(BaseNode):
+    """Its arguments stay in its metadata, and an invocation's results go to its invocation."""
+
+    __slots__ = ()
+    _name: str
+
+    def __init__(self, database: Any, given: dict[str, Any]) -> None:
+        super().__init__(database, given)
+        for name in _INVOCATION_RESULTS:
+            setattr(self, name, None)
+
+    def _results(self) -> dict[str, Any]:
+        results = super()._results()
+        if self.metadata is not None and self.row.metadata_:
+            own = self.metadata if isinstance(self.metadata, dict) else {"value": self.metadata}
+            results["metadata"] = self.row.metadata_ | own
+        return results
+
+    def _leave(self, database: Database, outcome: Outcome, warn: Warn) -> Write[Any]:
+        outer = self._outer
+        while isinstance(outer, BaseNode):
+            outer = outer._outer
+        if outer and outer.row.wf_invocation_id == self.wf_invocation_id:
+            for name in _INVOCATION_RESULTS:
+                if (value := getattr(self, name)) is not None:
+                    setattr(outer, name, value)
+        return super()._leave(database, outcome, warn)
+
+
+def _logging_failures(method: Callable[..., Any]) -> Any:
+    """The method, except that it logs an exception and returns None."""
+
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            log.error("Could not record a %s: %s", method.__name__, error)
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await method(*args, **kwargs)
+        except Exception as error:
+            log.error("Could not record a %s: %s", method.__name__, error)
+
+    return wraps(method)(awaited if iscoroutinefunction(method) else blocking)
+
+
+class RecordedInvocation(_OutermostCall, Invocation):
+    __slots__ = ("_name", "_version", *_NODE_RESULTS)
+    message = _logging_failures(Invocation.message)
+    score = _logging_failures(Invocation.score)
+
+
+class RecordedAsyncInvocation(_OutermostCall, AsyncInvocation):
+    __slots__ = ("_name", "_version", *_NODE_RESULTS)
+    message = _logging_failures(AsyncInvocation.message)
+    score = _logging_failures(AsyncInvocation.score)
+
+
+class RecordedNode(_InnerCall, Node):
+    __slots__ = ("_name", *_INVOCATION_RESULTS)
+    message = _logging_failures(Node.message)
+    score = _logging_failures(Node.score)
+
+
+class RecordedAsyncNode(_InnerCall, AsyncNode):
+    __slots__ = ("_name", *_INVOCATION_RESULTS)
+    message = _logging_failures(AsyncNode.message)
+    score = _logging_failures(AsyncNode.score)
