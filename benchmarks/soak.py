@@ -1,20 +1,24 @@
 """Eight writers, a daemon that keeps being killed, and a server behind a faulty network.
 
+The writers also read the store's files as a grep tool would, and write from a signal handler.
 Both sides are then judged by SQL. Last, `lucky verify` must find a row that was deleted and one
 that was altered in Postgres.
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import lucky_local
@@ -28,7 +32,9 @@ WRITERS = 8
 MESSAGES = 8
 ROWS_PER_INVOCATION = MESSAGES + 2
 FAILING = 0.1
-PATIENCE = 1800
+TIMEOUT_SECONDS = 1800
+SIGNAL_EVERY_SECONDS = 0.25
+READ_FILES_EVERY = 20
 LUCKY = [sys.executable, "-m", "lucky_local"]
 
 
@@ -39,14 +45,34 @@ def payload(invocation_id, seq):
 
 def write(path, numbers, allowed):
     """Invocations with a node and messages, a commit a write, no further than is `allowed`."""
+    handled, counter = [], itertools.count()
+
+    def on_signal(*_):
+        name = f"signal-{os.getpid()}-{next(counter)}"
+        handled.append(store.feedback.create(feedback_id=name, content="signal").feedback_id)
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0, 2 * SIGNAL_EVERY_SECONDS) + 0.001)
+
     with lucky_local.open(path) as store:
-        for number in numbers:
+        signal.signal(signal.SIGALRM, on_signal)
+        on_signal()
+        for done, number in enumerate(numbers):
+            if done % READ_FILES_EVERY == 0:
+                read_own_files(path)
             while number >= allowed.value:
                 time.sleep(0.02)
             with store.invocation(f"i{number}", "v1") as run, run.node("solver") as node:
                 for seq in range(1, MESSAGES + 1):
                     node.message("assistant", payload(f"i{number}", seq))
                 node.output = run.fitness = number
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    path.with_name(f"{os.getpid()}.handled").write_text("\n".join(handled))
+
+
+def read_own_files(path):
+    """Closing them drops every POSIX lock that this process has on them."""
+    for suffix in ("", "-wal", "-shm", "-lock"):
+        with suppress(FileNotFoundError), open(f"{path}{suffix}", "rb") as file:
+            file.read(4096)
 
 
 class Network:
@@ -94,8 +120,8 @@ def soak(path, invocations, kills, network, environment):
         with path.with_suffix(".log").open("a") as log:
             daemon = subprocess.Popen([*LUCKY, "sync", "--watch"], env=environment, stderr=log)
         try:
-            greeted = network.seen.total()
-            wait_for(lambda n=greeted: network.seen.total() > n, daemon, writers)
+            requests = network.seen.total()
+            wait_for(lambda n=requests: network.seen.total() > n, daemon, writers)
             allowed.value = invocations * (life + 1) // (kills + 1)
             if life < kills:
                 wait_for(network.pushing.is_set, daemon, writers)
@@ -118,7 +144,7 @@ def wait_for(condition, daemon, writers):
         require(not any(writer.exitcode for writer in writers), "A writer failed.")
         return condition()
 
-    wait_until(holds, "the daemon", PATIENCE)
+    wait_until(holds, "the daemon", TIMEOUT_SECONDS)
 
 
 def judge(path, server, invocations):
@@ -141,6 +167,11 @@ def judge(path, server, invocations):
     )
     expected = sorted((name, "completed", "completed", n, n) for n, name in enumerate(names))
     require(results == expected, "The invocations are not those that were written.")
+    handled = [name for file in path.parent.glob("*.handled") for name in file.read_text().split()]
+    stored = [name for (name,) in server.sql("select feedback_id from feedback")]
+    print(f"{len(handled):,} writes from signal handlers")
+    require(sorted(stored) == sorted(handled), "The handlers' rows are not those written.")
+    require(shell(path, "pragma integrity_check") == [("ok",)], "The file is damaged.")
 
 
 def check_verify(server, environment):

@@ -8,7 +8,17 @@ import time
 import lucky_local
 from benchmarks import baselines
 from benchmarks.harness import HERE, Comparison, alternate, peer_python, run_for_json, scratch
-from benchmarks.workload import PAYLOAD, WRITES, add_version, empty_file, record, record_async
+from benchmarks.workload import (
+    NODES,
+    PAYLOAD,
+    QUESTION,
+    VERSION,
+    WRITES,
+    add_version,
+    empty_file,
+    record,
+    record_async,
+)
 
 UNIT = "writes/s"
 
@@ -19,6 +29,20 @@ def blocking(path, units, durability="full"):
         start = time.perf_counter()
         for _ in range(units):
             record(store)
+        return units * WRITES / (time.perf_counter() - start)
+
+
+def in_blocks(path, units):
+    """The same unit of work, through `invocation` and `node` blocks."""
+    with lucky_local.open(path) as store:
+        start = time.perf_counter()
+        for number in range(units):
+            with store.invocation(f"wfi_{number}", VERSION, workflow_input=QUESTION) as run:
+                for node_id in NODES:
+                    with run.node(node_id) as node:
+                        node.message("assistant", PAYLOAD)
+                        node.usd_cost = 0.002
+                run.fitness = {"score": 1}
         return units * WRITES / (time.perf_counter() - start)
 
 
