@@ -17,6 +17,7 @@ from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_sync.daemon.loop import Daemon
 from tests.faces import FACES, open_face
 from tests.store_fixtures import start
+from tests.supabase_server import wait_until
 from tests.support import database_of, python, said, say, script, shell
 
 COUNT = 'SELECT count(*) FROM "Message"'
@@ -211,7 +212,7 @@ def test_a_rename_during_the_commit_keeps_that_write(on_file):
 
 def test_a_removed_lock_file_is_made_again(on_file):
     os.remove("lab.db-lock")
-    say(on_file)
+    wait_until(lambda: say(on_file) and Path("lab.db-lock").exists(), "a new lock file")
     assert Path("lab.db-lock").read_text().strip() == str(os.getpid())
 
 

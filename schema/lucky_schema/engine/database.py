@@ -247,8 +247,8 @@ class Database:
         lock = self.lock
         interrupted = lock.attempt
         must_resume = interrupted and interrupted.suspend(self.name, joined)
-        attempt = Attempt(f"write_{self._writer_users}" if joined else None, restartable)
         users = self._writer_users
+        attempt = Attempt(f"write_{users}" if joined else None, restartable)
         try:
             self._writer_users = users + 1
             lock.attempt = attempt
@@ -350,15 +350,17 @@ class Database:
 
     def locked_writer(self) -> Connection:
         """The writing connection, with other processes locked out. Hold the lock's mutex."""
+        guard = self.guard
         if self._writer is None:
             self._check_can_connect()  # first, so that no lock file appears where the store was
         try:
             self.lock.lock_file()
         finally:
-            self.check_file()
+            if guard and guard.has_moved():
+                guard.check()
         db = self._writer or self.writer()
-        if self.guard:
-            self.guard.attach(db)
+        if guard and not guard.open_files:  # a closing reader took itself for the last
+            guard.attach(db)
         return db
 
     def writer(self) -> Connection:

@@ -22,6 +22,9 @@ from lucky_schema.errors import FileMoved, StorageError, warn
 RELEASE_WAIT_SECONDS = 2.0
 """How long opening waits for another process to notice that the file has moved."""
 
+_IS_WINDOWS = sys.platform == "win32"  # where `st_ctime` is the time of creation
+_CLOCK_TICK_NS = 20_000_000
+_COARSE_CLOCK_TICK_NS = 2_100_000_000  # on file systems that keep whole seconds
 _HEADER_BYTES = 100
 _INDEX_HEADER_BYTES = 136
 _WAL_FORMAT = b"\x02\x02"  # bytes 18 and 19 of the header
@@ -40,24 +43,26 @@ class _OpenFiles:
     def __init__(self, name: str, inodes: tuple[int | None, int | None]) -> None:
         self.inodes = inodes
         self.locked = [_borrow_database(name), _borrow_index(name)] if SUPPORTED else []
-        self._last_seen: tuple[bytes, int, bytes] | None = None
+        self._last_seen: tuple[bytes, bytes] | None = None
         for file in self.locked:
             file.lock()
 
-    def was_overwritten(self, size: int) -> bool:
+    def was_overwritten(self) -> bool:
         """`cp` keeps the inode. But only a checkpoint may change the file, and `-shm` counts those.
 
-        The count is read before a first look at the file and after a second, so that a checkpoint
+        The count is read before a first look at the header and after a second, so that a checkpoint
         in another process cannot fall between them unseen.
         """
         database, index = self.locked
         last = self._last_seen
-        count = _checkpoint_count(index)
-        if last == (count, size, database.read(_HEADER_BYTES)):
+        seen = self._last_seen = (
+            os.pread(index.descriptor, _INDEX_HEADER_BYTES, 0),
+            os.pread(database.descriptor, _HEADER_BYTES, 0),
+        )
+        if not last or last[1] == seen[1]:
             return False
-        content = os.fstat(database.descriptor).st_size, database.read(_HEADER_BYTES)
-        self._last_seen = (count, *content)
-        return bool(last and count and last[0] == _checkpoint_count(index) and last[1:] != content)
+        count = _checkpoint_count(last[0])
+        return bool(count) and count == _checkpoint_count(index.read(_INDEX_HEADER_BYTES))
 
     def release(self) -> None:
         for file in self.locked:
@@ -74,9 +79,12 @@ class FileGuard:
         self.problem: str | None = None
         """What happened to the file. Once set, it stays."""
         self._name, self._log, self._index = str(path), f"{path}-wal", f"{path}-shm"
+        self._folder = str(path.parent)
+        self._checked_folder: tuple[int, int] | None = None
         self._inode: int | None = None
         self._pin: int | None = None
-        self._open: dict[str, _OpenFiles] = {}  # one entry, which `setdefault` adds atomically
+        self.open_files: dict[str, _OpenFiles] = {}
+        """At most one entry, which `setdefault` adds atomically."""
         self._connections: set[int] = set()
         self._overwritten = self._rescued = False
 
@@ -89,13 +97,13 @@ class FileGuard:
     def attach(self, db: Connection) -> None:
         """Remember and lock the files of a connection that has read, and so has opened them."""
         self._connections.add(id(db))
-        if self._open:
+        if self.open_files:
             return
         self.remember_database()
         inodes = _inode(self._log), _inode(self._index)
         if None not in inodes:  # a file that is not in WAL mode has neither
             files = _OpenFiles(self._name, inodes)
-            if self._open.setdefault(self._name, files) is not files:
+            if self.open_files.setdefault(self._name, files) is not files:
                 files.release()
 
     def check(self) -> None:
@@ -113,33 +121,49 @@ class FileGuard:
         return self.problem is not None
 
     def _find_change(self) -> str | None:
-        name = self._name
+        """Names are looked up only after their folder has changed. A `stat` of the log before each
+        write would make Linux store a new timestamp with each commit, which costs a tenth more."""
+        files = self.open_files.get(self._name)
         try:
-            status = os.stat(name)
+            status = os.stat(self._folder)
         except (FileNotFoundError, NotADirectoryError):
-            return f"{name} or its folder was removed or renamed"
-        if status.st_ino != self._inode:
-            return f"{name} was replaced by another file"
-        if not (files := self._open.get(name)):
-            return None
-        found = _inode(self._log), _inode(self._index)
-        overwritten = files.locked and files.was_overwritten(status.st_size)
-        if self._open.get(name) is not files:  # the last connection has closed meanwhile
-            return None
-        if overwritten:
+            return self._find_wrong_name(files)
+        changed = status.st_ctime_ns
+        if (status.st_ino, changed) != self._checked_folder or _IS_WINDOWS:
+            # A second change within one tick of the clock would leave the timestamp as it is.
+            tick = _CLOCK_TICK_NS if changed % 1_000_000_000 else _COARSE_CLOCK_TICK_NS
+            is_settled = time.time_ns() - changed > tick
+            if change := self._find_wrong_name(files):
+                return change
+            if is_settled:
+                self._checked_folder = status.st_ino, changed
+        if files and files.locked and files.was_overwritten() and self._is_current(files):
             self._overwritten = True
-            return f"{name} was overwritten"
-        if found != files.inodes:
-            side = self._log if found[0] != files.inodes[0] else self._index
-            return f"{side}, which is part of the store, was removed or replaced"
+            return f"{self._name} was overwritten"
         return None
+
+    def _find_wrong_name(self, files: _OpenFiles | None) -> str | None:
+        if (inode := _inode(self._name)) is None:
+            return f"{self._name} or its folder was removed or renamed"
+        if inode != self._inode:
+            return f"{self._name} was replaced by another file"
+        for side, expected in zip(
+            (self._log, self._index), files.inodes if files else (), strict=False
+        ):
+            if _inode(side) != expected and self._is_current(files):
+                return f"{side}, which is part of the store, was removed or replaced"
+        return None
+
+    def _is_current(self, files: _OpenFiles | None) -> bool:
+        """False if another thread has closed the last connection meanwhile."""
+        return self.open_files.get(self._name) is files
 
     def close(self, db: Connection) -> None:
         """Close a connection that has no transaction open."""
         if self.has_moved() and not self._rescued and id(db) in self._connections:
             self._rescue_log(db)
         self._connections.discard(id(db))
-        files = None if self._connections else self._open.pop(self._name, None)
+        files = None if self._connections else self.open_files.pop(self._name, None)
         try:
             # After a move our locks stay until the end, so that SQLite deletes nothing by name.
             for file in files.locked if files and not self.problem else ():
@@ -153,7 +177,7 @@ class FileGuard:
     def _rescue_log(self, db: Connection) -> None:
         """Copy the log into the database through the open descriptors, and take it out of the way
         of whatever file has the name next. SQLite does neither for a file that has moved."""
-        if not (files := self._open.get(self._name)):
+        if not (files := self.open_files.get(self._name)):
             return
         log_inode, index_inode = files.inodes
         is_saved = False
@@ -231,7 +255,7 @@ class FileGuard:
     def after_fork_in_child(self) -> None:
         """Inherited descriptors share their locks with the parent, which may release them."""
         self._connections.clear()
-        if files := self._open.pop(self._name, None):
+        if files := self.open_files.pop(self._name, None):
             for file in files.locked:
                 os.close(file.descriptor)
 
@@ -248,9 +272,8 @@ def _borrow_index(name: str) -> LockableFile:
     return sqlite_locks.borrow(f"{name}-shm", name, INDEX_RANGE)
 
 
-def _checkpoint_count(index: LockableFile) -> bytes:
+def _checkpoint_count(header: bytes) -> bytes:
     """The log's salt and how much of it is checkpointed, or nothing during a checkpoint."""
-    header = index.read(_INDEX_HEADER_BYTES)
     done, attempted = header[96:100], header[128:132]
     return header[32:40] + done if done == attempted else b""
 

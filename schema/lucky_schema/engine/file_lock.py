@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+NAME_CHECK_SECONDS = 0.02
+
 if sys.platform == "win32":
     import filelock
 
@@ -41,6 +43,7 @@ else:
             self._path = str(path)
             self._descriptor: int | None = None
             self._inode = 0
+            self._next_check = 0.0
             self._pid = b""
             self.released_at = 0.0
 
@@ -51,16 +54,22 @@ else:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
                 except BlockingIOError:
                     return False
-                try:
-                    if os.stat(self._path).st_ino == self._inode:
-                        break
-                except FileNotFoundError:
-                    pass
+                if self._is_at_its_name():
+                    break
                 self.close()  # the file was removed, and other writers will lock a new one
             if os.pread(descriptor, 10, 0) != self._pid:
                 with suppress(OSError):  # a full disk is for the write itself to report
                     os.pwrite(descriptor, self._pid, 0)
             return True
+
+        def _is_at_its_name(self) -> bool:
+            """Between checks, SQLite's own lock still keeps writers apart."""
+            if time.monotonic() < self._next_check:
+                return True
+            self._next_check = time.monotonic() + NAME_CHECK_SECONDS
+            with suppress(FileNotFoundError):
+                return os.stat(self._path).st_ino == self._inode
+            return False
 
         def _open(self) -> int:
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
