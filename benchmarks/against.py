@@ -19,7 +19,6 @@ TARGET = 0.95
 UNITS = 64
 MEASURES = (
     "Blocking writes",
-    'Blocking writes, `durability="process"`',
     "Blocks",
     "One async task",
     "64 async tasks",
@@ -44,7 +43,6 @@ def writes_per_second(measure, folder):
     path = empty_file(folder)
     runs = (
         lambda: writes.blocking(path, UNITS),
-        lambda: writes.blocking(path, UNITS, "process"),
         lambda: writes.in_blocks(path, UNITS),
         lambda: asyncio.run(writes.in_tasks(path, 1, UNITS)),
         lambda: asyncio.run(writes.in_tasks(path, 64, UNITS * 2)),

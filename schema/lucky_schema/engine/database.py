@@ -146,7 +146,7 @@ class Database:
 
     def _write_once(self, job: Job[T], restartable: bool) -> T:
         joined = self.lock.transaction and self._callers_transaction()
-        return self._holding(joined, self.run_attempt, job, joined is not None, restartable)
+        return self._holding(joined, self.run_attempt, (job, joined is not None, restartable))
 
     def write_or_defer(self, make_job: Callable[[], Job[Any]]) -> None:
         """For a finalizer, which may run in the middle of anything and has nobody to raise to.
@@ -184,7 +184,7 @@ class Database:
 
     def write_each(self, jobs: Sequence[Job[Any]]) -> list[Outcome]:
         """Run jobs in one commit. Each fails alone, and an error that is raised is that of all."""
-        return self._holding(None, self.run_attempt, partial(self._run_each, jobs))
+        return self._holding(None, self.run_attempt, (partial(self._run_each, jobs),))
 
     def _run_each(self, jobs: Sequence[Job[Any]], db: Connection) -> list[Outcome]:
         if len(jobs) == 1:  # no savepoint: if it fails, so may the commit
@@ -213,11 +213,11 @@ class Database:
                 return all_or_nothing(self.in_transaction(), job)
             except sqlite3.Error as error:
                 raise translate(error, self.name) from error
-        return self._holding(self._open_transaction(), self.run_attempt, job, True)
+        return self._holding(self._open_transaction(), self.run_attempt, (job, True))
 
     def exclusively(self, job: Job[T]) -> T:
         """Run `job` on the writing connection, under the lock but outside any transaction."""
-        return self._holding(None, self._run_exclusively, job)
+        return self._holding(None, self._run_exclusively, (job,))
 
     def _run_exclusively(self, job: Job[T]) -> T:
         lock = self.lock
@@ -230,9 +230,11 @@ class Database:
             lock.attempt = None
             lock.unlock_file()
 
-    def _holding(self, joined: "Transaction | None", work: Callable[..., T], *arguments: Any) -> T:
+    def _holding(
+        self, joined: "Transaction | None", work: Callable[..., T], arguments: tuple[Any, ...]
+    ) -> T:
         try:
-            return self.lock.holding(joined, work, *arguments)
+            return self.lock.holding(joined, work, arguments)
         except sqlite3.Error as error:
             raise translate(error, self.name) from error
         except FileMoved:
@@ -273,13 +275,13 @@ class Database:
 
     def read_joined(self, job: Job[T]) -> T:
         """Read inside the open transaction."""
-        return self._holding(self._open_transaction(), self.use_writer, self.in_transaction, job)
+        return self._holding(self._open_transaction(), self.use_writer, (self.in_transaction, job))
 
     def read_committed(self, job: Job[T]) -> T:
         if self.path is None:
-            return self._holding(None, self.use_writer, self.writer, job)
+            return self._holding(None, self.use_writer, (self.writer, job))
         if copy := self._upgraded_copy:
-            return self._holding(None, self.use_writer, lambda: copy, job)
+            return self._holding(None, self.use_writer, (lambda: copy, job))
         try:
             self.check_file()
             try:

@@ -54,7 +54,7 @@ else:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
                 except BlockingIOError:
                     return False
-                if self._is_at_its_name():
+                if time.monotonic() < self._next_check or self._is_at_its_name():
                     break
                 self.close()  # the file was removed, and other writers will lock a new one
             if os.pread(descriptor, 10, 0) != self._pid:
@@ -64,8 +64,6 @@ else:
 
         def _is_at_its_name(self) -> bool:
             """Between checks, SQLite's own lock still keeps writers apart."""
-            if time.monotonic() < self._next_check:
-                return True
             self._next_check = time.monotonic() + NAME_CHECK_SECONDS
             with suppress(FileNotFoundError):
                 return os.stat(self._path).st_ino == self._inode

@@ -47,7 +47,7 @@ class Transaction:
         if not self.nested:
             lock.let_waiters_go_first()
         try:
-            lock.holding(self._outermost if self.nested else None, self._begin)
+            lock.holding(self._outermost if self.nested else None, self._begin, ())
         except BaseException as error:
             self.rollback()
             if isinstance(error, sqlite3.Error | OSError):

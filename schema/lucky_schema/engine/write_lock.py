@@ -67,7 +67,7 @@ class WriteLock:
         return self.mutex._is_owned()  # type: ignore[attr-defined, no-any-return]
 
     def holding(
-        self, joined: "Transaction | None", work: Callable[..., T], *arguments: object
+        self, joined: "Transaction | None", work: Callable[..., T], arguments: tuple[object, ...]
     ) -> T:
         """Run `work` under the mutex, once no transaction other than `joined` is open."""
         try:
