@@ -146,7 +146,8 @@ class Database:
 
     def _write_once(self, job: Job[T], restartable: bool) -> T:
         joined = self.lock.transaction and self._callers_transaction()
-        return self._holding(joined, self.run_attempt, (job, joined is not None, restartable))
+        work: Callable[..., T] = self.run_attempt
+        return self._holding(joined, work, (job, joined is not None, restartable))
 
     def write_or_defer(self, make_job: Callable[[], Job[Any]]) -> None:
         """For a finalizer, which may run in the middle of anything and has nobody to raise to.
@@ -184,7 +185,7 @@ class Database:
 
     def write_each(self, jobs: Sequence[Job[Any]]) -> list[Outcome]:
         """Run jobs in one commit. Each fails alone, and an error that is raised is that of all."""
-        return self._holding(None, self.run_attempt, (partial(self._run_each, jobs),))
+        return self._holding(None, lambda: self.run_attempt(partial(self._run_each, jobs)))
 
     def _run_each(self, jobs: Sequence[Job[Any]], db: Connection) -> list[Outcome]:
         if len(jobs) == 1:  # no savepoint: if it fails, so may the commit
@@ -213,11 +214,11 @@ class Database:
                 return all_or_nothing(self.in_transaction(), job)
             except sqlite3.Error as error:
                 raise translate(error, self.name) from error
-        return self._holding(self._open_transaction(), self.run_attempt, (job, True))
+        return self._holding(self._open_transaction(), lambda: self.run_attempt(job, joined=True))
 
     def exclusively(self, job: Job[T]) -> T:
         """Run `job` on the writing connection, under the lock but outside any transaction."""
-        return self._holding(None, self._run_exclusively, (job,))
+        return self._holding(None, lambda: self._run_exclusively(job))
 
     def _run_exclusively(self, job: Job[T]) -> T:
         lock = self.lock
@@ -231,7 +232,7 @@ class Database:
             lock.unlock_file()
 
     def _holding(
-        self, joined: "Transaction | None", work: Callable[..., T], arguments: tuple[Any, ...]
+        self, joined: "Transaction | None", work: Callable[..., T], arguments: tuple[Any, ...] = ()
     ) -> T:
         try:
             return self.lock.holding(joined, work, arguments)
@@ -275,13 +276,14 @@ class Database:
 
     def read_joined(self, job: Job[T]) -> T:
         """Read inside the open transaction."""
-        return self._holding(self._open_transaction(), self.use_writer, (self.in_transaction, job))
+        joined = self._open_transaction()
+        return self._holding(joined, lambda: self.use_writer(self.in_transaction, job))
 
     def read_committed(self, job: Job[T]) -> T:
         if self.path is None:
-            return self._holding(None, self.use_writer, (self.writer, job))
+            return self._holding(None, lambda: self.use_writer(self.writer, job))
         if copy := self._upgraded_copy:
-            return self._holding(None, self.use_writer, (lambda: copy, job))
+            return self._holding(None, lambda: self.use_writer(lambda: copy, job))
         try:
             self.check_file()
             try:
