@@ -61,7 +61,7 @@ async def run_on_thread(database: AsyncDatabase, work: Callable[[Steps], T]) -> 
             return await database.lane().transactions.run(
                 contextvars.copy_context().run, work, steps
             )
-        await database.outlast_enclosing_transaction()
+        await database.wait_for_enclosing_transaction()
         return await asyncio.to_thread(work, steps)
     finally:
         steps.cancelled.set()

@@ -17,7 +17,7 @@ async def backup(database: AsyncDatabase, path: FilePath, *, replace: bool = Fal
     Others may go on writing meanwhile. An existing file is a `Conflict`, unless `replace` is set.
     """
     target = Path(path).expanduser()
-    await database.outlast_enclosing_transaction()
+    await database.wait_for_enclosing_transaction()
     try:
         return await asyncio.to_thread(back_up, database.blocking, target, replace=replace)
     except OSError as error:

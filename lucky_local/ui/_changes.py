@@ -12,7 +12,7 @@ Piece = tuple[Literal["same", "del", "ins"], str]
 # Lines, then sentences, then words. A word keeps the space before it, or spaces would match
 # each other and chop a rewrite to bits.
 _UNITS = (r"\n?[^\n]+|\n", r"[^.!?]+[.!?]*|[.!?]+", r'\s*(?:"[\w./-]+"|[\w-]+|\S)|\s+')
-_MOST_MATCHED = 400
+_MAX_MATCHED = 400
 """Matching is quadratic, so a stretch of more units than this is shown as replaced whole."""
 _CONTEXT = 200
 
@@ -48,7 +48,7 @@ def _pieces(before: str, after: str, units: Sequence[str]) -> Iterator[Piece]:
     head, tail = "".join(old[:start]), "".join(old[len(old) - end :])
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     yield "same", head
-    if max(len(old), len(new)) > _MOST_MATCHED:
+    if max(len(old), len(new)) > _MAX_MATCHED:
         yield from _pieces("".join(old), "".join(new), ())
     else:
         for kind, a1, a2, b1, b2 in SequenceMatcher(None, old, new).get_opcodes():

@@ -10,14 +10,14 @@ from lucky_local import InvalidInput
 from lucky_local.ui._app import create_app
 
 _LOOPBACK = "127.0.0.1"
-_USUAL_PORT = 5825
+_DEFAULT_PORT = 5825
 
 
 def listen(port: int | None) -> socket.socket:
     """A socket that already accepts, so that a browser may be opened before the server runs."""
     if port is None:
         with suppress(InvalidInput):
-            return listen(_USUAL_PORT)
+            return listen(_DEFAULT_PORT)
     try:
         listener = socket.create_server((_LOOPBACK, port or 0))
     except OSError as error:

@@ -30,8 +30,8 @@ from tests.sync.sides import assert_same, ids, in_file, shell
 def run(mine, proxy, monkeypatch, caplog):
     """Starts a daemon for `mine` on a thread."""
     caplog.set_level(logging.INFO, daemon_loop.log.name)
-    monkeypatch.setattr(daemon_loop, "LOOK_EVERY", 0.05)
-    monkeypatch.setattr(daemon_loop, "PULL_EVERY", 0.05)
+    monkeypatch.setattr(daemon_loop, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(daemon_loop, "PULL_SECONDS", 0.05)
     monkeypatch.setattr(calls, "RETRY_WAIT_SECONDS", 0)
     with ExitStack() as stopping:
 
@@ -77,7 +77,7 @@ def lines(caplog):
 
 
 def test_a_file_event_wakes_it_without_the_timer(run, mine, server, monkeypatch):
-    monkeypatch.setattr(daemon_loop, "LOOK_EVERY", 3600)
+    monkeypatch.setattr(daemon_loop, "POLL_SECONDS", 3600)
     run()
     caught_up(mine)
 
@@ -148,7 +148,7 @@ def test_waits_grow_with_jitter_up_to_a_minute(file_store):
     failing = daemon_loop.Daemon(AsyncDatabase(file_store._database))
     waits = [failing._backoff(RetryCallState(None, None, (), {})) for _ in range(2000)]
     assert 0.25 <= waits[0] <= 0.5
-    assert 50 < max(waits) <= daemon_loop.LONGEST_BACKOFF
+    assert 50 < max(waits) <= daemon_loop.MAX_BACKOFF_SECONDS
     assert len(set(waits)) > 1000
 
 

@@ -12,12 +12,12 @@ from lucky_schema.engine.jobs import Job, T
 from lucky_schema.engine.transaction import Transaction
 from lucky_schema.engine.worker import Worker
 
-MOST_SHARING_A_COMMIT = 512
+MAX_WRITES_PER_COMMIT = 512
 
 _Waiting = tuple[Job[Any], "asyncio.Future[Any]"]
 
 
-class _Lane:
+class _LoopWorkers:
     """What one event loop uses. Each worker can wait without holding up the others.
 
     Callbacks drive the shared commits. A task could be cancelled along with all others, as when
@@ -41,7 +41,7 @@ class _Lane:
             self._loop.call_soon(self._commit)
         return done
 
-    def hand_over_all(self) -> None:
+    def queue_all(self) -> None:
         """Queue every waiting write on the worker, ahead of whatever is queued next."""
         while self._waiting:
             self._commit()
@@ -49,14 +49,16 @@ class _Lane:
     def _commit(self) -> None:
         batch: list[_Waiting] = []
         while self._waiting and not batch:
-            batch = [w for w in self._waiting[:MOST_SHARING_A_COMMIT] if not w[1].cancelled()]
-            del self._waiting[:MOST_SHARING_A_COMMIT]
+            batch = [w for w in self._waiting[:MAX_WRITES_PER_COMMIT] if not w[1].cancelled()]
+            del self._waiting[:MAX_WRITES_PER_COMMIT]
         self._committing = bool(batch)
         if batch:
             commit = self.commits.run(self._database.write_each, [job for job, _ in batch])
-            commit.add_done_callback(partial(self._answer, batch))
+            commit.add_done_callback(partial(self._deliver_results, batch))
 
-    def _answer(self, batch: list[_Waiting], commit: "asyncio.Future[list[Outcome]]") -> None:
+    def _deliver_results(
+        self, batch: list[_Waiting], commit: "asyncio.Future[list[Outcome]]"
+    ) -> None:
         failure = commit.exception()
         outcomes = [(None, failure)] * len(batch) if failure else commit.result()
         for (_, done), (result, error) in zip(batch, outcomes, strict=True):
@@ -73,14 +75,14 @@ class _Lane:
 class AsyncDatabase:
     def __init__(self, blocking: Database) -> None:
         self.blocking = blocking
-        self._lanes: dict[asyncio.AbstractEventLoop, _Lane] = {}
+        self._lanes: dict[asyncio.AbstractEventLoop, _LoopWorkers] = {}
 
-    def lane(self) -> _Lane:
+    def lane(self) -> _LoopWorkers:
         loop = asyncio.get_running_loop()
         lane = self._lanes.get(loop)
         if lane is None or lane.pid != os.getpid():
             self._lanes = {k: v for k, v in list(self._lanes.items()) if not k.is_closed()}
-            lane = self._lanes[loop] = _Lane(self.blocking, loop)
+            lane = self._lanes[loop] = _LoopWorkers(self.blocking, loop)
         return lane
 
     async def write(self, job: Job[T], *, despite_cancellation: bool = False) -> T:
@@ -92,7 +94,7 @@ class AsyncDatabase:
         if self.blocking.is_callers_transaction():
             return await lane.transactions.run(self.blocking.write_joined, job)
         if self.blocking.lock.transaction:
-            await self.outlast_enclosing_transaction()
+            await self.wait_for_enclosing_transaction()
         done = lane.share_commit(job)
         return await (asyncio.shield(done) if despite_cancellation else done)
 
@@ -101,11 +103,11 @@ class AsyncDatabase:
         if self.blocking.is_callers_transaction():
             return await lane.transactions.run(self.blocking.read_joined, job)
         if self.blocking.path is None:
-            await self.outlast_enclosing_transaction()
+            await self.wait_for_enclosing_transaction()
         return await lane.reads.run(self.blocking.read_committed, job)
 
-    async def outlast_enclosing_transaction(self) -> None:
-        """A parent that awaits its children inside a transaction would wait for ever."""
+    async def wait_for_enclosing_transaction(self) -> None:
+        """If the caller was started inside the open transaction, wait for that, with a timeout."""
         if transaction := self.blocking.lock.transaction:
             self.blocking.refuse_to_wait_for_own_task()
             await transaction.guard.wait_async()
@@ -126,7 +128,7 @@ class AsyncDatabase:
         if self.blocking.is_callers_transaction():
             self.blocking.close()
         else:
-            lane.hand_over_all()
+            lane.queue_all()
             await lane.commits.run(self.blocking.close)
         await self.stop_threads()
 
@@ -152,7 +154,7 @@ class AsyncTransaction:
 
     async def begin(self) -> None:
         if not self._steps.nested:
-            await self.database.outlast_enclosing_transaction()
+            await self.database.wait_for_enclosing_transaction()
             await self._lane.one_transaction.acquire()
             self._holds_lock = True
         try:

@@ -1,4 +1,4 @@
-"""What SQLite's errors mean to a user."""
+"""Translates SQLite's errors into lucky-local's."""
 
 from lucky_schema.errors import Conflict, InvalidInput, NotFound, PersistenceError, StorageError
 

@@ -1,4 +1,4 @@
-"""A function of the connection, and making one all-or-nothing inside a transaction."""
+"""Jobs, which are functions that take a connection, and running one in a savepoint."""
 
 from collections.abc import Callable
 from functools import partial

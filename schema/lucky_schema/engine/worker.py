@@ -12,8 +12,8 @@ import aiosqlite
 T = TypeVar("T")
 
 
-class _Borrowed:
-    """Stands where aiosqlite keeps a connection. Ours belong to Database, which closes them
+class _NoConnection:
+    """A placeholder for aiosqlite's connection. Ours belong to Database, which closes them
     around a fork."""
 
     def close(self) -> None:
@@ -43,16 +43,16 @@ class Worker:
 
 
 def _start() -> aiosqlite.Connection:
-    borrowed = cast(sqlite3.Connection, _Borrowed())
-    connection = _Connection(lambda: borrowed, iter_chunk_size=1)
-    connection._connection = borrowed
+    placeholder = cast(sqlite3.Connection, _NoConnection())
+    connection = _Connection(lambda: placeholder, iter_chunk_size=1)
+    connection._connection = placeholder
     thread, serve = connection._thread, connection._thread.run
 
-    def serve_while_the_loop_lives() -> None:
-        with suppress(RuntimeError):  # "Event loop is closed": nobody is left to tell
+    def serve_until_loop_closes() -> None:
+        with suppress(RuntimeError):  # "Event loop is closed": nobody awaits the result
             serve()
 
-    thread.run = serve_while_the_loop_lives  # type: ignore[method-assign]
+    thread.run = serve_until_loop_closes  # type: ignore[method-assign]
     thread.name = "lucky-sqlite"
     thread.daemon = True  # or a store that is never closed keeps the interpreter alive
     thread.start()

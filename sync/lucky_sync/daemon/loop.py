@@ -23,12 +23,12 @@ from lucky_sync.scrub.run import catch_up
 
 log = logging.getLogger("lucky_local.sync")
 
-LOOK_EVERY = 1.0
-"""Seconds between looks at the outbox, for commits whose file event came early or never."""
-LOOK_AFTER_EVENT = 0.1
+POLL_SECONDS = 1.0
+"""Seconds between polls of the outbox, for commits whose file event came early or never."""
+POLL_AFTER_EVENT_SECONDS = 0.1
 FILE_CHECK_SECONDS = 0.5
-PULL_EVERY = 15.0
-LONGEST_BACKOFF = 60.0
+PULL_SECONDS = 15.0
+MAX_BACKOFF_SECONDS = 60.0
 
 
 class Daemon:
@@ -85,56 +85,59 @@ class Daemon:
             if (tries := tries + 1) > 5 and not stand_by:
                 pid = await self._database.read(partial(state.get, key="daemon"))
                 raise SyncError(f"A daemon is already syncing {self._path} (process {pid}).")
-            await asyncio.sleep(0.1 if tries <= 5 else LOOK_EVERY)
+            await asyncio.sleep(0.1 if tries <= 5 else POLL_SECONDS)
         try:
             yield
         finally:
             lock.release()
 
     async def _serve(self) -> None:
-        """Sync until something fails. Settings are read anew, so mending them needs no restart."""
+        """Sync until something fails. Settings are read again, so fixing them needs no restart."""
         async with (
             operations.recording_errors(self._database),
             connect(self._database, settings.load()) as link,
         ):
             pusher = Pusher(link, self._batch_size)
-            await self._round(link, pusher, self._pull, first=True)
+            await self._sync_once(link, pusher, self._pull, first=True)
             if self._problem:
                 log.info("Syncing again")
             self._failures, self._problem = 0, None
             while self._interval:
                 await asyncio.sleep(self._interval)
                 if self._pull or await self._has_work(link):
-                    await self._round(link, pusher, self._pull)
+                    await self._sync_once(link, pusher, self._pull)
             await self._follow_commits(link, pusher)
 
     async def _follow_commits(self, link: Link, pusher: Pusher) -> None:
-        next_pull = time.monotonic() + PULL_EVERY
+        next_pull = time.monotonic() + PULL_SECONDS
         async with _file_events(self._path) as written:
             while True:
                 had_event = written.is_set()
                 written.clear()
                 pull = self._pull and time.monotonic() >= next_pull
                 if pull or await self._has_work(link):
-                    await self._round(link, pusher, pull)
+                    await self._sync_once(link, pusher, pull)
                 if pull:
-                    next_pull = time.monotonic() + PULL_EVERY
+                    next_pull = time.monotonic() + PULL_SECONDS
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(LOOK_AFTER_EVENT if had_event else LOOK_EVERY):
+                    async with asyncio.timeout(
+                        POLL_AFTER_EVENT_SECONDS if had_event else POLL_SECONDS
+                    ):
                         await written.wait()
 
     async def _has_work(self, link: Link) -> bool:
         """The outbox itself is asked, so the daemon's own writes never look like work."""
-        tables = [table for _, lane in link.routes() for table in lane]
+        tables = [table for _, route in link.routes() for table in route]
         return await self._database.read(partial(outbox.any_pending, tables=tables))
 
-    async def _round(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
+    async def _sync_once(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
         async with locks.turn(self._database.blocking):
             await link.handshake()
             await catch_up(link)
-            self._tell(await operations.transfer(link, pusher, pull, always_record_success=first))
+            report = await operations.transfer(link, pusher, pull, always_record_success=first)
+            self._log_report(report)
 
-    def _tell(self, report: SyncReport) -> None:
+    def _log_report(self, report: SyncReport) -> None:
         if report.sent:
             log.info(
                 "Sent %d rows (%d redacted, %d with NUL replaced)",
@@ -153,7 +156,7 @@ class Daemon:
         error = attempt.outcome.exception() if attempt.outcome else None
         self._failures += 1
         attempt.attempt_number = self._failures  # counted since the last success
-        wait = wait_random_exponential(0.5, max=LONGEST_BACKOFF, min=0.25)(attempt)
+        wait = wait_random_exponential(0.5, max=MAX_BACKOFF_SECONDS, min=0.25)(attempt)
         wait = max(wait, getattr(error, "retry_after", None) or 0)
         known = isinstance(error, PersistenceError)
         problem = " ".join((str(error) if known else repr(error)).split())
@@ -185,7 +188,7 @@ async def _file_events(path: Path | None) -> AsyncIterator[asyncio.Event]:
             ):
                 written.set()
         except (OSError, RuntimeError) as error:
-            log.warning("Cannot watch for commits, so looking once a second: %s", error)
+            log.warning("Cannot watch for commits, so polling once a second: %s", error)
 
     watcher = asyncio.create_task(watch(path)) if path else None
     try:
