@@ -50,7 +50,10 @@ class _Connection:
             opened = new_transaction(database) if blocking else AsyncTransaction(database)  # type: ignore[arg-type]
             self._wait(opened.begin())
             self._transaction = opened
-        self._wait(database.write(job))
+        if isinstance(database, Database):
+            database.write(job, remake=lambda: job)
+        else:
+            self._wait(database.write(job))
 
     def commit(self) -> None:
         if self._transaction:

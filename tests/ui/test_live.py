@@ -99,6 +99,18 @@ def test_writers_that_come_and_go_and_the_pages_never_fail_each_other(client):
         assert len(store.list_workflows()) == 100
 
 
+def test_the_pages_follow_the_path_when_the_file_is_renamed_and_made_again(client, file_store):
+    file_store.ensure_workflow_exists("before")
+    assert "id=before" in client.get("/").text
+    file_store.path.rename("moved.db")
+    assert "id=before" not in client.get("/").text
+    with lucky_local.open("lab.db") as store:
+        store.ensure_workflow_exists("after")
+    assert "id=after" in client.get("/").text
+    with lucky_local.open("moved.db") as moved:
+        assert [workflow.wf_id for workflow in moved.list_workflows()] == ["before"]
+
+
 def test_a_leader_that_has_run_fewer_cases_than_others_is_marked(client, file_store):
     file_store.evolution.create_run(run_id="r", goal_text="Win", config={})
     generation_id = file_store.evolution.create_generation(run_id="r").generation_id
