@@ -108,6 +108,13 @@ def test_closing_leaves_the_locks_of_the_programs_own_connection(on_file):
         assert Path("lab.db-wal").exists()
 
 
+def test_a_script_that_never_closes_its_store_leaves_no_log(on_file):
+    on_file.close()
+    python(HOLDER, input="\n")
+    assert not Path("lab.db-wal").exists()
+    assert count_elsewhere() == 1
+
+
 def test_opening_and_closing_leaks_no_descriptor(on_file):
     def round_trip():
         with lucky_local.open("lab.db") as store:

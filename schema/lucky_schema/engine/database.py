@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -468,9 +469,10 @@ class Database:
             return
         for database in forks.open_databases():
             if database.guard is self.guard:
-                database._disconnect_idle()
+                database.disconnect_idle()
 
-    def _disconnect_idle(self) -> None:
+    def disconnect_idle(self) -> None:
+        """Close the connections to the file that are not in use. The next call reconnects."""
         lock = self.lock
         if lock.mutex.acquire(timeout=1):  # a write under way finds out by itself
             try:
@@ -508,9 +510,9 @@ class Database:
             self._writer = None
         return inherited
 
-    def __del__(self) -> None:
-        """A store that is never closed must release its locks too."""
-        if getattr(self, "_readers", None):
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """A store that is never closed must release its locks too. `forks` does that at exit."""
+        if not is_exiting() and hasattr(self, "_readers"):
             self._readers.close()
             self._close_writer()
 

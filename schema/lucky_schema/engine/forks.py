@@ -99,9 +99,11 @@ def _after_in_child() -> None:
 
 
 @atexit.register
-def _save_logs_of_moved_files() -> None:
+def _disconnect_at_exit() -> None:
+    """So that a store that was never closed still leaves all its rows in the one file."""
     for database in open_databases():
-        database.disconnect_if_moved()
+        if database.path:
+            database.disconnect_idle()
 
 
 if sys.platform != "win32":
