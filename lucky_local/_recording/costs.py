@@ -36,9 +36,6 @@ class CostLine:
     unknown_cost_calls: int = 0
 
 
-NODES_COST_SQL = """(SELECT total(usd_cost) FROM "NodeInvocation" AS node
-    WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id)"""
-
 _MODEL = """coalesce(model, (SELECT nullif(llm_model, '') FROM "NodeVersion" AS defined
     WHERE defined.node_version_id = "NodeInvocation".node_version_id))"""
 _WORKFLOW = """(SELECT workflow_id FROM "WorkflowVersion" AS version

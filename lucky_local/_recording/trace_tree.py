@@ -8,6 +8,7 @@ from typing import Any
 
 from lucky_local._core.operation import store_method
 from lucky_local._recording import cost_sql, messages, retries
+from lucky_local._recording.invocation_costs import invocation_costs
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
 from lucky_schema.engine import rows
@@ -19,8 +20,6 @@ _NODES = f"""SELECT {NODES.select_list}, {", ".join(cost_sql.TOKENS_SQL)}, {cost
     FROM {NODES.quoted} WHERE wf_invocation_id = ? ORDER BY +start_time,
         iif(json_type(metadata, '$.span') = 'object', json_extract(metadata, '$.order'), NULL),
         attempt_no, node_invocation_id"""
-_COST = f"""SELECT {cost_sql.invocation_cost("i")}, {cost_sql.estimated_cost("i")},
-    {cost_sql.unknown_cost_calls("i")} FROM "WorkflowInvocation" AS i WHERE wf_invocation_id = ?"""
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def trace(db: Connection, wf_invocation_id: str) -> Trace:
     attempts = Counter(node.node_id for node in nodes.values())
     failure_by_retry = retries.find(list(nodes.values()))
     retried = set(failure_by_retry.values())
-    usd_cost, estimated_usd_cost, unknown_cost_calls = db.execute(_COST, (key,)).fetchone()
+    usd_cost, estimated_usd_cost, unknown_cost_calls = invocation_costs(db, [key])[key]
     tree = [
         TraceNode(
             node=node,

@@ -7,7 +7,7 @@ import typer
 
 from lucky_local._internal import seconds
 from lucky_local.cli import listing, output
-from lucky_local.cli.cells import Dollars, preview, short, took
+from lucky_local.cli.cells import cost, preview, short, took
 from lucky_local.cli.listing import (
     PAGE_SIZE,
     Limit,
@@ -68,6 +68,7 @@ def invocations(
             search=search,
         )
         found, more = listing.page(matching, limit, offset)
+        costs = store.invocation_costs(row.wf_invocation_id for row in found)
     if as_json:
         output.as_json([vars(row) | {"score": row.score} for row in found])
     else:
@@ -76,7 +77,7 @@ def invocations(
             (
                 (
                     *(row.wf_invocation_id, short(row.wf_version_id), row.status, row.start_time),
-                    *(took(seconds(row)), row.score, Dollars(row.usd_cost)),
+                    *(took(seconds(row)), row.score, cost(costs[row.wf_invocation_id])),
                     preview(row.workflow_input, 32),
                 )
                 for row in found

@@ -184,9 +184,9 @@ def test_spans_with_equal_times_are_ordered_by_cause_however_they_arrive():
 def test_unrelated_spans_with_equal_times_keep_their_order_in_a_copy(file_store, deliver, tmp_path):
     names = list("abcabdefgh")
     record(file_store, *deliver([span(99 - n, 1, name=name) for n, name in enumerate(names)]))
-    file_store.files.export(tmp_path / "all.jsonl")
+    file_store.files.export_jsonl(tmp_path / "all.jsonl")
     with lucky_local.open(":memory:") as copy:
-        copy.files.import_(tmp_path / "all.jsonl")
+        copy.files.import_jsonl(tmp_path / "all.jsonl")
         for store in (file_store, copy):
             assert [step.node.node_id for step in only_trace(store).nodes] == names
 

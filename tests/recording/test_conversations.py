@@ -48,7 +48,7 @@ def test_the_command_filters_and_the_list_uses_the_index(file_store, command):
 def test_a_teammate_pulls_the_conversation(mine, theirs):
     add_turns(mine.store)
     mine.sync()
-    theirs.store.pull()
+    theirs.pull()
     assert turns(theirs.store, "chat-1") == ["d", "a"]
 
 

@@ -61,7 +61,7 @@ def test_a_node_is_estimated_unless_it_reports_its_cost(store, at_start, at_end,
 
 def test_a_block_prices_a_node_with_the_model_of_its_version(store):
     dsl = {"nodes": [{"nodeId": "solver", "modelName": "openai/gpt-4o"}]}
-    version = store.create_workflow_version(workflow_id="qa", dsl=dsl, commit_message="First")
+    version = store.version("qa", dsl)
     with store.invocation("wfi_1", version) as run, run.node("solver") as node:
         node.metadata = USAGE
     row = store.load_workflow_invocation("wfi_1")
@@ -154,10 +154,10 @@ def test_bad_prices_are_refused(tmp_path):
 
 def test_prices_load_only_for_tokens_outside_the_lock_and_offline():
     script = f"""
-import sys, lucky_local
+import sqlite3, sys, lucky_local
 store = lucky_local.open("lab.db")
-version = store.create_workflow_version(workflow_id="qa", dsl={{}}, commit_message="First")
-other = __import__("sqlite3").connect("lab.db", timeout=0, isolation_level=None)
+version = store.version("qa", {{}})
+other = sqlite3.connect("lab.db", timeout=0, isolation_level=None)
 
 def watch(event, arguments):
     assert event not in ("socket.connect", "socket.getaddrinfo")
@@ -248,7 +248,8 @@ def test_the_server_and_a_pruned_file_have_the_same_marks(mine, server):
     assert {key: tuple(rest) for key, *rest in theirs} == FIGURES
     sql = "select model, usd_cost, estimated_usd_cost, unknown_cost_calls from lucky_cost"
     assert set(server.sql(sql)) == {("gpt-4o", 2 * PRICE, 2 * PRICE, 0), ("home-made", 0, 0, 3)}
-    mine.store.prune(older_than=timedelta(0))
+    with mine.settings():
+        mine.store.prune(older_than=timedelta(0))
     assert mine.store.nodes.list_invocations() == []
     assert {key: figures(mine.store.trace(key)) for key in FIGURES} == FIGURES
     assert figures(mine.store.cost("workflow")[0]) == pytest.approx((PRICE + 0.001, PRICE, 3))

@@ -35,9 +35,11 @@ def dataset(context: PageContext) -> Response:
 
 def case(context: PageContext) -> Response:
     record = context.store.datasets.load_record(context.id)
+    page = context.paged(partial(context.read, overview.invocations_of_case, context.id), 20)
     return context.show(
         "case.html",
         record=record,
         dataset=context.store.datasets.load(record.dataset_id),
-        page=context.paged(partial(context.read, overview.invocations_of_case, context.id), 20),
+        page=page,
+        costs=context.store.invocation_costs(row.wf_invocation_id for row in page.rows),
     )

@@ -23,9 +23,11 @@ def invocations(context: PageContext) -> Response:
         search=context.get("q"),
     )
     workflow_ids = [row.wf_id for row in context.store.list_workflows(limit=200)]
+    page = context.paged(matching)
     return context.show(
         "invocations.html",
-        page=context.paged(matching),
+        page=page,
+        costs=context.store.invocation_costs(row.wf_invocation_id for row in page.rows),
         statuses=overview.STATUSES,
         windows=WINDOWS,
         workflow_ids=sorted({*workflow_ids, *filter(None, [context.get("workflow")])}),

@@ -18,12 +18,14 @@ def workflows(context: PageContext) -> Response:
     page = context.paged(store.list_workflows)
     if not page.rows and page.number == 1:
         return context.show("welcome.html")
+    recent = store.list_invocations(limit=10)
     return context.show(
         "workflows.html",
         page=page,
         counts={row.wf_id: context.read(overview.versions_in, row.wf_id) for row in page.rows},
         latest={row.wf_id: store.list_versions(row.wf_id, limit=1) for row in page.rows},
-        recent=store.list_invocations(limit=10),
+        recent=recent,
+        costs=store.invocation_costs(row.wf_invocation_id for row in recent),
     )
 
 
