@@ -56,8 +56,10 @@ def _items(text: Text, wanted: Sequence[str], header: bool) -> _Items:
     for line, entry in chain(first, entries):
         table = None
         if isinstance(entry, dict):
-            table = _by_column(text, entry, wanted, is_lines) if is_alone else None
-            table = table or _wrapped(text, entry, wanted, is_alone)
+            if is_alone:
+                table = _with_declared_columns(text, entry)
+                table = table or _by_column(text, entry, wanted, is_lines)
+            table = table or _wrapped(entry, wanted, is_alone)
         if table is None:
             yield f"line {line}", entry
         else:
@@ -97,16 +99,8 @@ def _by_column(
     return (_labelled(label, row(label)) for label in labels)
 
 
-def _wrapped(
-    text: Text, entry: dict[str, Any], wanted: Sequence[str], is_alone: bool
-) -> _Items | None:
+def _wrapped(entry: dict[str, Any], wanted: Sequence[str], is_alone: bool) -> _Items | None:
     """The rows inside an object that is not itself a row."""
-    if isinstance(entry.get("data"), list):
-        schema, has_columns = entry.get("schema"), isinstance(entry.get("columns"), list)
-        if isinstance(schema, dict) and "pandas_version" in schema:
-            return _pandas_table(entry["data"], has_index=schema.get("primaryKey") == ["index"])
-        if is_alone and has_columns and entry.keys() <= {"columns", "index", "data"}:
-            return _pandas_split(text, entry)
     if any(columns.lookup(name, entry) for name in wanted):
         return None
     if is_alone and entry and all(isinstance(row, dict) for row in entry.values()):
@@ -116,6 +110,18 @@ def _wrapped(
     keys = [k for k, v in entry.items() if v and isinstance(v, list) and isinstance(v[0], dict)]
     if len(keys) == 1:  # such as {"examples": [...]}
         return ((f"item {n} of {keys[0]!r:.40}", row) for n, row in enumerate(entry[keys[0]], 1))
+    return None
+
+
+def _with_declared_columns(text: Text, entry: dict[str, Any]) -> _Items | None:
+    """The rows of pandas' `table` and `split` layouts."""
+    if not isinstance(entry.get("data"), list):
+        return None
+    schema = entry.get("schema")
+    if isinstance(schema, dict) and "pandas_version" in schema:
+        return _pandas_table(entry["data"], has_index=schema.get("primaryKey") == ["index"])
+    if isinstance(entry.get("columns"), list) and entry.keys() <= {"columns", "index", "data"}:
+        return _pandas_split(text, entry)
     return None
 
 
