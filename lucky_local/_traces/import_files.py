@@ -31,18 +31,18 @@ def import_traces(
     workflow_id: str | None = None,
     wf_version_id: str | None = None,
 ) -> TraceImport:
-    """Record each trace in one or more OTLP JSON files as an invocation: all of them, or none.
+    """Record each trace in one or more OTLP files as an invocation: all of them, or none.
 
-    The workflow and version default to the service's name and version. Importing the same files
-    again adds nothing.
+    A file is JSON or protobuf, and may be compressed with gzip. The workflow and version default
+    to the service's name and version. Importing the same files again adds nothing.
     """
     recorder = Recorder(Naming(workflow_id, wf_version_id), warn)
     files = [paths] if isinstance(paths, str | os.PathLike) else paths
-    with importing.traces_in(files) as found:
-        traces = steps.write(partial(importing.record, recorder, found))
+    with importing.read_files(files) as found:
+        traces, late_messages = steps.write(partial(importing.record, recorder, found))
     return TraceImport(
         spans=sum(trace.spans for trace in traces),
         new_nodes=sum(trace.new_nodes for trace in traces),
-        new_messages=sum(trace.new_messages for trace in traces),
+        new_messages=sum(trace.new_messages for trace in traces) + late_messages,
         traces=traces,
     )

@@ -1,20 +1,25 @@
-"""Importing files of spans: all of them, or nothing."""
+"""Imports files of spans and log records: all of them, or nothing."""
 
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
 from sqlite3 import Connection
 
 from lucky_local._readers.scratch import Scratch, scratch
 from lucky_local._readers.text import FilePath
+from lucky_local._recording import prices
+from lucky_local._traces.delivery import write_group
+from lucky_local._traces.logs import record_logs
 from lucky_local._traces.model import Span
-from lucky_local._traces.otlp import read_spans
+from lucky_local._traces.otlp import read_batches
 from lucky_local._traces.recorder import Recorder
 
-_SCHEMA = "CREATE TABLE span (trace_id, span_id, body, UNIQUE (trace_id, span_id))"
+_CHUNK_BYTES, _MAX_CHUNK_BYTES = 2**19, 2**23
+_SCHEMA = """CREATE TABLE span (trace_id, span_id, start, end, body, UNIQUE (trace_id, span_id));
+    CREATE TABLE log (records)"""
+_TRACES = "SELECT trace_id, min(start), max(end) FROM span GROUP BY trace_id ORDER BY 2, 1"
+_SPANS = "SELECT body FROM span WHERE trace_id = ? ORDER BY rowid"
 _HOME = """SELECT wf_invocation_id, workflow_id, wf_version_id, invocation.status
     FROM "NodeInvocation" JOIN "WorkflowInvocation" AS invocation
         USING (wf_invocation_id, wf_version_id)
@@ -34,36 +39,55 @@ class ImportedTrace:
 
 
 @contextmanager
-def traces_in(paths: Iterable[FilePath]) -> Iterator[Iterator[list[Span]]]:
-    """Checks every file, and then gives one trace at a time.
+def read_files(paths: Iterable[FilePath]) -> Iterator[Scratch]:
+    """Checks every file, and gives their spans and log records in a temporary database.
 
     A trace's spans may be anywhere in the files, so they wait on disk and not in memory.
     """
-    with scratch(_SCHEMA) as room:
+    with scratch(_SCHEMA) as found:
         for path in paths:
-            for span in read_spans(path):
-                values = (span.trace_id, span.span_id, pickle.dumps(span))
-                room.execute("INSERT OR IGNORE INTO span VALUES (?, ?, ?)", *values)
-        yield _by_trace(room)
+            for batch in read_batches(path):
+                for span in batch.spans:
+                    times = (span.start // 1000, span.end // 1000)  # nanoseconds may overflow
+                    values = (span.trace_id, span.span_id, *times, pickle.dumps(span))
+                    found.execute("INSERT OR IGNORE INTO span VALUES (?, ?, ?, ?, ?)", *values)
+                if batch.logs:
+                    found.execute("INSERT INTO log VALUES (?)", pickle.dumps(batch.logs))
+        prices.load()  # slow, so not under the write lock
+        yield found
 
 
-def _by_trace(room: Scratch) -> Iterator[list[Span]]:
-    found = room.execute("SELECT trace_id, body FROM span ORDER BY trace_id")
-    for _, trace in groupby(found, itemgetter(0)):
-        yield [pickle.loads(body) for _, body in trace]
-
-
-def record(recorder: Recorder, traces: Iterable[list[Span]], db: Connection) -> list[ImportedTrace]:
+def record(recorder: Recorder, found: Scratch, db: Connection) -> tuple[list[ImportedTrace], int]:
+    """Returns the traces, and how many messages log records added to spans imported earlier."""
     recorder.naming.check(db)
+    late_messages = sum(
+        record_logs(recorder, pickle.loads(records), db)
+        for (records,) in found.execute("SELECT records FROM log")
+    )
     imported = []
-    for spans in traces:
-        added = recorder.record_trace(db, spans)
-        # A span that was recorded live may belong to a block's invocation.
-        invocation, workflow, version, status = db.execute(
-            _HOME, (spans[0].node_invocation_id,)
-        ).fetchone()
-        counts = (len(spans), added.nodes, added.messages)
-        imported.append(
-            ImportedTrace(spans[0].trace_id, invocation, workflow, version, status, *counts)
-        )
-    return imported
+    for spans in _chunks(found):
+        for group in recorder.prepare(spans):
+            added, first = write_group(group, db), group.spans[0]
+            # A span that was recorded live may belong to a block's invocation, or to none.
+            if home := db.execute(_HOME, (first.node_invocation_id,)).fetchone():
+                invocation, workflow, version, status = home
+                counts = (len(group.spans), added.nodes, added.messages)
+                imported.append(
+                    ImportedTrace(first.trace_id, invocation, workflow, version, status, *counts)
+                )
+    return imported, late_messages
+
+
+def _chunks(found: Scratch) -> Iterator[list[Span]]:
+    """Whole traces. Those that overlap in time stay together, since they may report one call."""
+    chunk: list[Span] = []
+    size = chunk_end = 0
+    for trace_id, start, end in found.execute(_TRACES):
+        if size > _MAX_CHUNK_BYTES or (size > _CHUNK_BYTES and start > chunk_end):
+            yield chunk
+            chunk, size, chunk_end = [], 0, 0
+        for (body,) in found.execute(_SPANS, trace_id):
+            chunk.append(pickle.loads(body))
+            size += len(body)
+        chunk_end = max(chunk_end, end)
+    yield chunk

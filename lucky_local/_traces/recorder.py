@@ -59,26 +59,6 @@ class Recorder:
         _find_reported_elsewhere(prepared)
         return list(groups.values())
 
-    def record_trace(self, db: Connection, spans: list[Span]) -> Added:
-        """Prepares and writes any of one trace's spans."""
-        return self.prepare(spans)[0](db)
-
-    def attach(
-        self,
-        db: Connection,
-        wf_invocation_id: str,
-        spans: list[Span],
-        parents: Mapping[str, str | None],
-    ) -> None:
-        """Prepares and writes spans that started inside a block."""
-        blocks = {
-            (node := span.node_invocation_id): InBlock(
-                wf_invocation_id, parents.get(node, span.parent_node_invocation_id)
-            )
-            for span in spans
-        }
-        self.prepare(spans, blocks)[0](db)
-
     def add_events(
         self, db: Connection, trace_id: str, span_id: str, events: list[Event]
     ) -> int | None:

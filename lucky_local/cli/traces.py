@@ -1,4 +1,4 @@
-"""`lucky traces`."""
+"""`lucky traces import`: records the traces in OTLP files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +19,9 @@ _MAX_LISTED = 20
 
 @group.command("import")
 def import_(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP JSON.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="OTLP JSON or protobuf, gzipped or not.")
+    ],
     workflow: Annotated[
         str | None, typer.Option(metavar="ID", help="The workflow. Default: the service's name.")
     ] = None,

@@ -1,9 +1,14 @@
 """Spans for tests, as OTLP JSON and from the SDK."""
 
+import base64
 import json
+import re
 from contextlib import contextmanager
 from uuid import UUID
 
+from google.protobuf import json_format
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
@@ -114,3 +119,35 @@ def document(*spans):
 def save(path, value):
     path.write_text(value if isinstance(value, str) else json.dumps(value))
     return path
+
+
+def any_value(value):
+    if isinstance(value, dict):
+        members = [{"key": key, "value": any_value(item)} for key, item in value.items()]
+        return {"kvlistValue": {"values": members}}
+    return pairs({"": value})[0]["value"]
+
+
+def log_record(span_number, name, body, tick):
+    return {
+        "traceId": TRACE,
+        "spanId": f"{span_number:016x}",
+        "timeUnixNano": str(START + 10**6 * tick),
+        "eventName": name,
+        "body": any_value(body),
+    }
+
+
+def log_document(*records):
+    return {"resourceLogs": [{"scopeLogs": [{"logRecords": list(records)}]}]}
+
+
+def protobuf(otlp_json):
+    """The same document in the binary encoding."""
+
+    def in_base64(match):
+        return match[1] + base64.b64encode(bytes.fromhex(match[2])).decode()
+
+    text = re.sub(r'(Id": ")([0-9a-f]+)', in_base64, json.dumps(otlp_json))
+    message = LogsData() if "resourceLogs" in otlp_json else TracesData()
+    return json_format.Parse(text, message).SerializeToString()

@@ -1,20 +1,30 @@
 """`lucky traces import`."""
 
 import base64
+import gzip
 import json
 import re
 import subprocess
 import sys
-from functools import partial
 
 import pytest
 
 import lucky_local
-from lucky_local._traces import importing
-from lucky_local._traces.naming import Naming
 from lucky_local._traces.otlp import read_spans
-from lucky_local._traces.recorder import Recorder
-from tests.otel.spans import INVOCATION, START, chat, document, nodes_of, otlp_span, said, save
+from tests.otel.spans import (
+    INVOCATION,
+    START,
+    any_value,
+    chat,
+    document,
+    log_document,
+    log_record,
+    nodes_of,
+    otlp_span,
+    protobuf,
+    said,
+    save,
+)
 
 SPANS = [
     otlp_span(3, 2, "call", chat([("user", "Thé?")], "Oui") | {"llm.token_count.prompt": 7}),
@@ -25,8 +35,7 @@ WHOLE = json.dumps(document(*SPANS))
 
 
 def load(store, *paths):
-    with importing.traces_in(paths) as traces:
-        return store._database.write(partial(importing.record, Recorder(Naming(), print), traces))
+    return store.files.import_traces(paths).traces
 
 
 def with_ids(spell):
@@ -199,3 +208,78 @@ def test_derived_ids_never_change(file_store, tmp_path):
     assert (
         file_store.messages.history(INVOCATION)[0].msg_id == "8dc35093-a2d8-831c-806a-484a3d06ba46"
     )
+
+
+def length_prefixed(*messages):
+    return b"".join(len(message).to_bytes(4, "big") + message for message in messages)
+
+
+BINARY = protobuf(document(*SPANS))
+PARTS = [protobuf(document(span)) for span in SPANS]
+BINARY_FORMS = {
+    "request.bin": BINARY,
+    "joined.pb": b"".join(PARTS),
+    "collector.pb": length_prefixed(*PARTS),
+    "request.pb.gz": gzip.compress(BINARY),
+    "unnamed gzip": gzip.compress(length_prefixed(*PARTS)),
+    "rotated.json.gz": b"".join(gzip.compress(json.dumps(document(s)).encode()) for s in SPANS),
+    "starts like protobuf.json": b"\n{\n" + WHOLE[1:].encode(),
+    "utf-16.json": ("\n" + WHOLE).encode("utf-16-le"),
+}
+
+
+@pytest.mark.parametrize("name", BINARY_FORMS)
+def test_protobuf_and_gzip_give_the_same_spans(tmp_path, name):
+    (tmp_path / name).write_bytes(BINARY_FORMS[name])
+    assert list(read_spans(name)) == list(read_spans(save(tmp_path / "plain.json", WHOLE)))
+
+
+def test_every_field_is_the_same_in_both_encodings(tmp_path):
+    values = [
+        {"boolValue": False},
+        {"intValue": "-9007199254740993"},
+        {"doubleValue": 0.5},
+        {"stringValue": ""},
+        {"bytesValue": "/wA="},
+        {},
+        {"arrayValue": {"values": [any_value({"k": 0})]}},
+    ]
+    attributes = [{"key": str(n), "value": value} for n, value in enumerate(values)]
+    span = otlp_span(2, 1, flags=0x301, droppedAttributesCount=3) | {
+        "attributes": attributes,
+        "events": [{"name": "a", "attributes": attributes}, {"timeUnixNano": str(START + 9000)}],
+        "links": [{"traceId": "1" * 32, "spanId": "2" * 16, "attributes": attributes}],
+    }
+    (tmp_path / "t.pb").write_bytes(protobuf(document(span)))
+    assert list(read_spans("t.pb")) == list(read_spans(save(tmp_path / "t.json", document(span))))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (BINARY[:-5], "t.pb: it is not OTLP protobuf, or was cut short"),
+        (length_prefixed(*PARTS)[:-5], "t.pb, message 3: the file ends inside this message"),
+        (protobuf(document(otlp_span(1, traceId=""))), r"spans\[0\].traceId is missing"),
+        (gzip.compress(BINARY)[:-12], "not a complete gzip file"),
+        (gzip.compress(BINARY * 10), "past the limit"),
+        (length_prefixed(BINARY * 10), "message 1: a protobuf message is past the limit"),
+        (b"\x28\xb5\x2f\xfd" + BINARY, "gzip is the only compression"),
+    ],
+    ids=["cut", "cut later", "no ID", "cut gzip", "large", "large message", "zstd"],
+)
+def test_a_bad_binary_file_is_refused_with_the_cause(tmp_path, monkeypatch, content, cause):
+    monkeypatch.setattr("lucky_local._traces.otlp.files.MAX_BYTES", len(BINARY) * 2)
+    (tmp_path / "t.pb").write_bytes(content)
+    with pytest.raises(lucky_local.InvalidInput, match=cause):
+        list(read_spans("t.pb"))
+
+
+@pytest.mark.parametrize("imports", [["logs spans"], ["logs", "spans"], ["spans", "logs logs"]])
+def test_log_records_in_a_file_join_their_spans(command, file_store, tmp_path, imports):
+    question = log_record(1, "gen_ai.user.message", {"content": "Hi"}, 1)
+    answer = log_record(1, "gen_ai.choice", {"message": {"content": "Hello"}}, 2)
+    save(tmp_path / "logs", [log_document(question), log_document(answer)])
+    save(tmp_path / "spans", document(otlp_span(1)))
+    reports = [command("traces", "import", *names.split(), "--json").json for names in imports]
+    assert sum(report["new_messages"] for report in reports) == 2
+    assert said(file_store) == [("user", {"text": "Hi"}), ("assistant", {"text": "Hello"})]

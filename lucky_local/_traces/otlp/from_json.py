@@ -1,48 +1,54 @@
-"""Spans from OTLP JSON, as the specification, protobuf libraries and back ends each write it."""
+"""Decodes OTLP JSON, as the specification, protobuf libraries and back ends each write it."""
 
 import base64
+import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
 from typing import Any, NoReturn
 
-from lucky_local._readers import json_stream
-from lucky_local._readers.text import FilePath, open_text
-from lucky_local._traces.model import Attributes, Event, Span, Status
-from lucky_schema.errors import InvalidInput
+from lucky_local._traces.logs import gen_ai_event
+from lucky_local._traces.model import Attributes, Event, Span
+from lucky_local._traces.otlp.batch import (
+    A_TIME,
+    KINDS,
+    STATUSES,
+    VALID_TIMES,
+    Batch,
+    Malformed,
+    an_id,
+    has_remote_parent,
+)
 
-_KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")
-_STATUSES: tuple[Status, ...] = ("unset", "ok", "error")
-_KNOWS_IF_REMOTE, _IS_REMOTE = 0x100, 0x200
 _HEX = re.compile("(?:0x)?([0-9a-f]+)")
 _WHOLE = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE]\+?[0-9]{1,2})?")
-_EARLIEST = 10**17  # in 1973; a count of seconds, milliseconds or microseconds stays below it
-_DEEPEST_VALUE = 60
+_MAX_DEPTH = 60
 _NOT_OTLP = (
     "has no resourceSpans, so it is not OTLP trace data. Save the trace as OTLP JSON, for "
     "example with the Collector's file exporter."
 )
 
 
-def read_spans(path: FilePath) -> Iterator[Span]:
-    """From one document, a list of them, or one a line."""
-    is_empty = True
-    with open_text(path, advice="It must be OTLP JSON: not protobuf, and not compressed.") as text:
-        for line, document in json_stream.entries(text):
-            try:
-                for span in _spans(_Place(document)):
-                    is_empty = False
-                    yield span
-            except _Malformed as fault:
-                raise text.fault(line, str(fault)) from None
-    if is_empty:
-        raise InvalidInput(f"{path} holds no spans.", "path")
+def decode_traces(body: bytes) -> Batch:
+    """From the body of a request. As OTLP requires, unknown fields are ignored."""
+    batch = Batch()
+    _add_spans(batch, _parse(body).field("resourceSpans").items())
+    return batch
 
 
-class _Malformed(Exception):
-    pass
+def decode_logs(body: bytes) -> Batch:
+    batch = Batch()
+    _add_logs(batch, _parse(body))
+    return batch
+
+
+def decode_saved(value: Any) -> Batch:
+    """From a document in a file, which may be in the shape that a back end gave it."""
+    batch, document = Batch(), _Place(value)
+    _add_spans(batch, _saved_entries(document))
+    _add_logs(batch, document)
+    return batch
 
 
 class _Place:
@@ -58,7 +64,7 @@ class _Place:
         return f"{self._outer}{step}".removeprefix(".") if self._outer else ""
 
     def fail(self, cause: str) -> NoReturn:
-        raise _Malformed(f"{str(self) or 'the value here'} {cause}")
+        raise Malformed(f"{str(self) or 'the value here'} {cause}")
 
     def refuse(self, wanted: str) -> NoReturn:
         got = "is missing" if self.value is None else f"is {self.value!r:.60}"
@@ -66,21 +72,21 @@ class _Place:
 
     def field(self, *names: str) -> "_Place":
         """The first that is there, in camel or in snake case."""
-        if not isinstance(self.value, dict | None):
+        if self.value is not None and not isinstance(self.value, dict):
             self.refuse("an object")
-        members = self.value or {}
-        for spelling in _spellings(names):
-            if members.get(spelling) is not None:
-                return _Place(members[spelling], self, spelling)
+        if members := self.value:
+            for spelling in _spellings(names):
+                if (member := members.get(spelling)) is not None:
+                    return _Place(member, self, spelling)
         return _Place(None, self, names[0])
 
     def items(self) -> list["_Place"]:
-        if not isinstance(self.value, list | None):
+        if self.value is not None and not isinstance(self.value, list):
             self.refuse("a list")
         return [_Place(item, self, index) for index, item in enumerate(self.value or ())]
 
     def text(self) -> str:
-        if not isinstance(self.value, str | None):
+        if self.value is not None and not isinstance(self.value, str):
             self.refuse("text")
         return self.value or ""
 
@@ -106,28 +112,62 @@ def _spellings(names: tuple[str, ...]) -> tuple[str, ...]:
     return (*names, *(re.sub("([A-Z])", r"_\1", name).lower() for name in names))
 
 
-def _spans(document: _Place) -> Iterator[Span]:
-    for batch in _batches(document):
-        resource = _attributes(batch.field("resource").field("attributes"))
-        for group in _groups(batch).items():
+def _parse(body: bytes) -> _Place:
+    try:
+        return _Place(json.loads(body or b"{}"))
+    except ValueError as error:
+        raise Malformed(f"it is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise Malformed("its JSON is nested too deeply.") from None
+
+
+def _add_spans(batch: Batch, entries: list[_Place]) -> None:
+    for entry in entries:
+        resource = _attributes(entry.field("resource").field("attributes"))
+        for group in _groups(entry).items():
             scope = group.field("scope", "instrumentationLibrary")
             name = f"{scope.field('name').text()} {scope.field('version').text()}".strip()
             for span in group.field("spans").items():
-                yield _span(span, resource, name)
+                try:
+                    batch.spans.append(_span(span, resource, name))
+                except Malformed as fault:
+                    batch.invalid.append(str(fault))
 
 
-def _groups(batch: _Place) -> _Place:
-    """While the name was changing, some writers gave both, the new one perhaps empty."""
-    groups = batch.field("scopeSpans")
-    return groups if groups.value else batch.field("instrumentationLibrarySpans")
+def _add_logs(batch: Batch, document: _Place) -> None:
+    for entry in document.field("resourceLogs").items():
+        for group in entry.field("scopeLogs").items():
+            for record in group.field("logRecords").items():
+                try:
+                    _add_log(batch, record)
+                except Malformed as fault:
+                    batch.invalid.append(str(fault))
 
 
-def _batches(document: _Place) -> list[_Place]:
+def _add_log(batch: Batch, record: _Place) -> None:
+    times = (record.field("timeUnixNano"), record.field("observedTimeUnixNano"))
+    event = gen_ai_event(
+        record.field("eventName").text(),
+        next((time.integer() for time in times if time.integer() in VALID_TIMES), 0),
+        _attributes(record.field("attributes")),
+        _value(record.field("body"), 0),
+    )
+    batch.add_log(_id(record.field("traceId"), 16), _id(record.field("spanId"), 8), event)
+
+
+def _groups(entry: _Place) -> _Place:
+    """While OTLP was renaming this field, some writers gave both, the new one perhaps empty."""
+    groups = entry.field("scopeSpans")
+    return groups if groups.value else entry.field("instrumentationLibrarySpans")
+
+
+def _saved_entries(document: _Place) -> list[_Place]:
+    """The spans of each resource."""
     # Jaeger wraps a document in `result`, and Tempo in `trace`.
     if isinstance((inner := document.field("result", "trace")).value, dict):
         document = inner
-    if (batches := document.field("resourceSpans", "batches")).value is not None:
-        return batches.items()
+    if (entries := document.field("resourceSpans", "batches")).value is not None:
+        return entries.items()
     if _groups(document).value:
         return [document]
     # The Collector writes logs and metrics into the same file, and an empty batch as {}.
@@ -137,25 +177,23 @@ def _batches(document: _Place) -> list[_Place]:
 
 
 def _span(span: _Place, resource: Attributes, scope: str) -> Span:
-    kind = _KINDS[span.field("kind").choice(_KINDS, "span_kind_")]
+    kind = KINDS[span.field("kind").choice(KINDS, "span_kind_")]
     span_id = _required_id(span.field("spanId", "spanID"), 8)
     parent = span.field("parentSpanId", "parentSpanID")
     if (parent_id := _id(parent, 8)) == span_id:
         parent.refuse("another span's ID")
     flags = span.field("flags").integer()
-    # Without the flags, only a span's kind says that another process called it.
-    is_remote = flags & _IS_REMOTE if flags & _KNOWS_IF_REMOTE else kind in ("server", "consumer")
     start, status = _time(span.field("startTimeUnixNano")), span.field("status")
     return Span(
         trace_id=_required_id(span.field("traceId", "traceID"), 16),
         span_id=span_id,
         parent_span_id=parent_id,
-        may_be_root=parent_id is None or bool(is_remote),
+        may_be_root=parent_id is None or has_remote_parent(flags, kind),
         name=span.field("name").text(),
         kind=kind,
         start=start,
         end=_time(span.field("endTimeUnixNano")),
-        status=_STATUSES[status.field("code").choice(_STATUSES, "status_code_")],
+        status=STATUSES[status.field("code").choice(STATUSES, "status_code_")],
         status_message=status.field("message").text(),
         attributes=_attributes(span.field("attributes")),
         dropped_attributes=span.field("droppedAttributesCount").integer(),
@@ -184,13 +222,13 @@ def _link(link: _Place) -> dict[str, Any]:
 
 
 def _time(place: _Place) -> int:
-    if not _EARLIEST <= (nanoseconds := place.integer()) < 2**64:
-        place.refuse("a time in nanoseconds since 1970, which has 19 digits")
+    if (nanoseconds := place.integer()) not in VALID_TIMES:
+        place.refuse(A_TIME)
     return nanoseconds
 
 
 def _required_id(place: _Place, size: int) -> str:
-    return _id(place, size) or place.refuse(f"an ID of {size} bytes that are not all zero")
+    return _id(place, size) or place.refuse(an_id(size))
 
 
 def _id(place: _Place, size: int) -> str | None:
@@ -213,14 +251,21 @@ def _id(place: _Place, size: int) -> str | None:
 def _attributes(place: _Place, depth: int = 0) -> Attributes:
     if isinstance(place.value, dict):  # a back end has unpacked them
         return place.value
-    return {p.field("key").text(): _value(p.field("value"), depth) for p in place.items()}
+    attributes = {}
+    for pair in place.items():
+        match pair.value:
+            case {"key": str(key), "value": {"stringValue": str(text)}}:  # most are, so be quick
+                attributes[key] = text
+            case _:
+                attributes[pair.field("key").text()] = _value(pair.field("value"), depth)
+    return attributes
 
 
 def _value(place: _Place, depth: int) -> Any:
     if not isinstance(place.value, dict) or not place.value:
         return None if place.value == {} else place.value
-    if depth > _DEEPEST_VALUE:
-        place.fail(f"is nested more than {_DEEPEST_VALUE} levels deep.")
+    if depth > _MAX_DEPTH:
+        place.fail(f"is nested more than {_MAX_DEPTH} levels deep.")
     if (found := place.field("stringValue", "boolValue", "bytesValue")).value is not None:
         return found.value
     if (found := place.field("intValue")).value is not None:
