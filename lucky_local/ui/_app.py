@@ -9,10 +9,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lucky_local import Conflict, InvalidInput, NotFound, PersistenceError
 from lucky_local._internal import open_existing
+from lucky_local.ui import _otlp
 from lucky_local.ui._context import PageContext, render
 from lucky_local.ui._guard import guarded
 from lucky_local.ui._pages import (
@@ -67,7 +68,13 @@ def create_app(path: Path) -> ASGIApp:
     ]
     unknown = endpoint(_unknown)
     handlers = {404: lambda request, _: unknown(request)}
-    return guarded(Starlette(routes=routes, exception_handlers=handlers))
+    pages = guarded(Starlette(routes=routes, exception_handlers=handlers))
+    receiver = _otlp.Receiver(path)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        await (receiver if scope["path"].startswith(_otlp.PREFIX) else pages)(scope, receive, send)
+
+    return app
 
 
 def _unknown(context: PageContext) -> Response:

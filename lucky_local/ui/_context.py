@@ -49,7 +49,9 @@ _TEMPLATES.globals.update(url=url, changed_words=changed_words)
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
     given = dict(request.query_params)
     here = partial(url, request.scope["path"], **given)  # this address, with some values changed
-    page = _TEMPLATES.get_template(template).render(given=given, here=here, **values)
+    page = _TEMPLATES.get_template(template).render(
+        given=given, here=here, host=request.url.netloc, **values
+    )
     return HTMLResponse(page.encode(errors="replace"), status)
 
 

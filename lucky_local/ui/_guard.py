@@ -23,13 +23,25 @@ _HEADERS = {
 }
 
 
-def _refusal(method: str, headers: Headers) -> str | None:
-    host = headers.get("host", "")
-    if not _OWN_HOST.fullmatch(host):  # DNS rebinding
+def _foreign_host(headers: Headers) -> str | None:
+    if not _OWN_HOST.fullmatch(headers.get("host", "")):  # DNS rebinding
         return "lucky ui answers only at 127.0.0.1 and localhost."
-    if method not in ("GET", "HEAD") and headers.get("origin") != f"http://{host}":
+    return None
+
+
+def _refusal(method: str, headers: Headers) -> str | None:
+    if refusal := _foreign_host(headers):
+        return refusal
+    if method not in ("GET", "HEAD") and headers.get("origin") != f"http://{headers['host']}":
         return "lucky ui takes changes only from its own pages."
     return None
+
+
+def refusal_of_browsers(headers: Headers) -> str | None:
+    """For an address that only programs may use. No page can keep a browser from sending Origin."""
+    if "origin" in headers or "sec-fetch-site" in headers:
+        return "lucky ui takes OTLP only from programs, and not from web pages."
+    return _foreign_host(headers)
 
 
 def guarded(app: ASGIApp) -> ASGIApp:

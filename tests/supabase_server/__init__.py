@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx
 import psycopg
 from dotenv import dotenv_values
-from filelock import FileLock
 
 from lucky_sync.remote import setup
+from tests import npm
 
 HERE = Path(__file__).parent
 MODULES = HERE / "node_modules"
@@ -42,10 +42,7 @@ def postgres_programs():
 
 
 def install_lite():
-    with FileLock(HERE / ".install-lock"):
-        if not (MODULES / "postgres").exists():
-            flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock"]
-            subprocess.run(["npm", "install", *flags], cwd=HERE, check=True, stdout=2)
+    npm.install(HERE, "postgres")
 
 
 def wait_until(condition, what, seconds=60):
