@@ -10,13 +10,9 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from openinference.instrumentation.langchain import LangChainInstrumentor
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-import lucky_local
+import lucky_local.otel
 from lucky_local.langgraph import LuckySaver
-from lucky_local.otel import LuckySpanExporter
 
 STOCK = {"tea": 3, "rice": 12}
 
@@ -67,27 +63,20 @@ def ask(agent, question, thread_id):
 
 def main():
     with lucky_local.open() as store:
-        provider = TracerProvider()
-        exporter = LuckySpanExporter(store, workflow_id="shop")
-        provider.add_span_processor(BatchSpanProcessor(exporter))
-        LangChainInstrumentor().instrument(tracer_provider=provider)
+        lucky_local.otel.instrument(store, workflow_id="shop")
         agent = build_agent(LuckySaver(store))
 
         # As it is, each run of the agent becomes an invocation.
         print(ask(agent, "How much tea?", lucky_local.new_id("thread")))
 
         # Inside a block, its spans join an invocation that you name and score.
-        store.ensure_workflow_exists("shop")
-        version = store.create_workflow_version(
-            workflow_id="shop", dsl={"model": "scripted"}, commit_message="Look it up first"
-        )
+        version = store.version("shop", {"model": "scripted"})
         question = "How much rice?"
         with store.invocation(lucky_local.new_id("wfi"), version, workflow_input=question) as run:
             run.output = ask(agent, question, run.wf_invocation_id)
             run.fitness = "12" in run.output
         print(run.output)
 
-        provider.shutdown()
         print(f"See it with: lucky show {run.wf_invocation_id}")
 
 

@@ -11,6 +11,7 @@ from lucky_local._evaluation.comparison import SIGNIFICANT
 from lucky_local._recording.trace_tree import seconds
 from lucky_local._store.asynchronous import AsyncStore
 from lucky_local._store.blocking import Store
+from lucky_local._store.default import default_store
 from lucky_local._store.location import (
     PathArgument,
     default_file,
@@ -29,6 +30,7 @@ __all__ = [
     "blocking_database",
     "database_of",
     "default_file",
+    "default_store",
     "formatting",
     "locate",
     "named_file",

@@ -963,10 +963,10 @@ class FilesMethods(Namespace):
         workflow_id: str | None = None,
         wf_version_id: str | None = None,
     ) -> lucky_local.TraceImport:
-        """Record each trace in one or more OTLP JSON files as an invocation: all of them, or none.
+        """Record each trace in one or more OTLP files as an invocation: all of them, or none.
 
-        The workflow and version default to the service's name and version. Importing the same files
-        again adds nothing.
+        A file is JSON or protobuf, and may be compressed with gzip. The workflow and version default
+        to the service's name and version. Importing the same files again adds nothing.
         """
         from lucky_local._traces.import_files import import_traces
 

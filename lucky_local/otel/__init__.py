@@ -1,4 +1,4 @@
-"""Record an agent that emits OpenTelemetry spans."""
+"""Record an agent that emits OpenTelemetry spans. Start with `instrument()`."""
 
 try:
     import opentelemetry.sdk.trace  # noqa: F401
@@ -8,5 +8,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 from lucky_local.otel._exporter import LuckySpanExporter
+from lucky_local.otel._instrument import Instrumentation, instrument
 
-__all__ = ["LuckySpanExporter"]
+__all__ = ["Instrumentation", "LuckySpanExporter", "instrument"]

@@ -1,125 +1,215 @@
-"""Spans that have ended and are not yet committed, and writing them."""
+"""Holds the spans that have ended and are not yet committed, and writes them."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from dataclasses import dataclass
 from sqlite3 import Connection
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from lucky_local._recording.invocations import INVOCATIONS
+from lucky_local import AsyncStore, InvalidInput, Store, WorkflowVersion
+from lucky_local._internal import blocking_database, default_store
+from lucky_local._recording.blocks import BaseNode, Block
+from lucky_local._traces.delivery import Delivery
 from lucky_local._traces.model import Span
-from lucky_local._traces.recorder import Recorder
+from lucky_local._traces.naming import Naming
+from lucky_local._traces.recorder import InBlock, Recorder
 from lucky_local.otel._convert import convert
-from lucky_local.otel._origins import log, origin_of, store_key
-from lucky_schema.engine import rows
+from lucky_local.otel._origins import file_of, origin_of
 from lucky_schema.engine.database import Database
-from lucky_schema.errors import StorageError
 
-MOST_WAITING = 20_000
+log = logging.getLogger("lucky_local.otel")
+
+MAX_WAITING = 20_000
+_SPANS_PER_COMMIT = 1000
 
 _Key = tuple[int, int]
+OnWait = Callable[[Database | None], None]
+"""Called with a database before waiting for its write lock, and with None once that is held."""
+
+
+@dataclass(frozen=True)
+class Destination:
+    database: Database | None
+    """None for the default store, which is opened on first use."""
+    naming: Naming
+
+    @classmethod
+    def of(
+        cls,
+        store: Store | AsyncStore | None,
+        workflow_id: str | None,
+        version: WorkflowVersion | str | None,
+        default: Database | None = None,
+    ) -> "Destination":
+        """Checks a user's arguments."""
+        if store is not None:
+            check_store(store)
+        database = default if store is None else blocking_database(store)
+        version_id = version.wf_version_id if isinstance(version, WorkflowVersion) else version
+        destination = cls(database, Naming(workflow_id, version_id))
+        if workflow_id and version:
+            with destination.open() as opened:
+                opened.read(destination.naming.check)
+        return destination
+
+    @contextmanager
+    def open(self) -> Iterator[Database]:
+        """Spans may be written at exit, when a script has long closed its store."""
+        database = self.database or blocking_database(default_store())
+        if database.closed and database.path:
+            with closing(Database(database.path, create=False)) as reopened:
+                yield reopened
+        else:
+            yield database
+
+    def holds(self, database: Database) -> bool:
+        return self.database is not None and file_of(self.database) == file_of(database)
+
+    def block_of(self, span: ReadableSpan) -> Block | None:
+        """The block that the span started in, if that is in this store."""
+        block = origin_of(span.context).block
+        return block if block and self.holds(block._blocking) else None
+
+
+def check_store(store: object) -> None:
+    if not isinstance(store, Store | AsyncStore):
+        raise InvalidInput(
+            f"store must come from open() or await open_async(); got {type(store).__name__}.",
+            "store",
+        )
 
 
 class Backlog:
     """Any thread may add. A span leaves only once it is committed, or its loss is logged."""
 
-    def __init__(self, database: Database, recorder: Recorder) -> None:
-        self._database = database
-        self._store = store_key(database)
-        self._recorder = recorder
-        self.spans: dict[_Key, ReadableSpan] = {}
+    def __init__(self) -> None:
+        self._spans: dict[_Key, tuple[ReadableSpan, Destination]] = {}
 
-    def add(self, spans: Iterable[ReadableSpan]) -> bool:
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def clear(self) -> None:
+        self._spans.clear()
+
+    def add(self, spans: Iterable[ReadableSpan], destination: Destination) -> bool:
+        """Whether there was room for all."""
         dropped = 0
         for span in spans:
-            if _key(span) in self.spans or len(self.spans) < MOST_WAITING:
-                self.spans[_key(span)] = span
+            if _key(span) in self._spans or len(self._spans) < MAX_WAITING:
+                self._spans[_key(span)] = span, destination
             else:
                 dropped += 1
         if dropped:
-            log.error(
-                "Dropped %d spans: %d are already waiting to be written to %s.",
-                *(dropped, MOST_WAITING, self._database.name),
-            )
+            log.error("Dropped %d spans: %d are waiting to be written.", dropped, MAX_WAITING)
         return not dropped
 
-    def block_of(self, span: ReadableSpan) -> str | None:
-        """The invocation of this store whose block the span started in."""
-        origin = origin_of(span.context)
-        return origin.wf_invocation_id if origin.store == self._store else None
+    def write(self, on_wait: OnWait) -> bool:
+        """Whether all were recorded. If it raises, the failing store's spans are still here."""
+        all_recorded, failure = True, None
+        for destination, spans in self._by_destination().items():
+            try:
+                with destination.open() as database:
+                    for start in range(0, len(spans), _SPANS_PER_COMMIT):
+                        batch = spans[start : start + _SPANS_PER_COMMIT]
+                        all_recorded &= self._commit(database, destination, batch, on_wait)
+            except Exception as error:
+                if not _is_gone(destination.database):
+                    failure = error
+                    continue
+                log.error("%d spans not recorded: %s", len(spans), error)
+                self._remove(spans)
+                all_recorded = False
+        if failure:
+            raise failure
+        return all_recorded
 
-    def write(self, on_turn: Callable[[], None]) -> bool:
-        """Whether all were recorded. After a StorageError, the rest are still here."""
-        groups: dict[str | int, list[ReadableSpan]] = {}
-        for span in self.spans.copy().values():
-            groups.setdefault(self.block_of(span) or span.context.trace_id, []).append(span)
-        if not groups:
-            return True
-        with self._open() as database:
-            failed = self._write_groups(database, list(groups.values()), on_turn)
-            # One span that cannot be stored must not take its trace with it.
-            singles = [[span] for spans, _ in failed for span in spans]
-            lost = self._write_groups(database, singles, on_turn) if singles else []
-        for [span], error in lost:
-            log.error("Could not record span %r: %s", span.name, error, exc_info=error)
-            del self.spans[_key(span)]
+    def write_block(self, database: Database, block_id: str) -> None:
+        """Write a block's spans in the transaction that ends it, so that its cost counts them.
+
+        They stay in the backlog too, since that transaction may yet be undone.
+        """
+        try:
+            for destination, waiting in self._by_destination().items():
+                if not destination.holds(database):
+                    continue
+                spans = [
+                    span
+                    for span in waiting
+                    if (block := destination.block_of(span))
+                    and block.row.wf_invocation_id in (block_id, None)
+                ]
+                if spans:
+                    database.write_joined(_prepare(destination, spans, lambda *_: None))
+        except Exception:
+            log.exception("Could not record the spans of %r before it ended.", block_id)
+
+    def has_spans_for(self, database: Database) -> bool:
+        return any(destination.holds(database) for destination in self._by_destination())
+
+    def _by_destination(self) -> dict[Destination, list[ReadableSpan]]:
+        groups: dict[Destination, list[ReadableSpan]] = {}
+        for span, destination in self._spans.copy().values():
+            groups.setdefault(destination, []).append(span)
+        return groups
+
+    def _commit(
+        self,
+        database: Database,
+        destination: Destination,
+        spans: list[ReadableSpan],
+        on_wait: OnWait,
+    ) -> bool:
+        lost: list[tuple[str, Exception]] = []
+        delivery = _prepare(destination, spans, lambda name, error: lost.append((name, error)))
+
+        def job(db: Connection) -> None:
+            on_wait(None)
+            lost.extend((span.name, error) for span, error in delivery(db))
+
+        on_wait(database)
+        try:
+            database.write(job)
+        finally:
+            on_wait(None)
+        self._remove(spans)
+        for name, error in lost:
+            log.error("Could not record span %r: %s", name, error, exc_info=error)
         return not lost
 
-    def write_before_leaving(self, database: Database, wf_invocation_id: str) -> None:
-        """They stay in the backlog too, since the block's transaction may yet be undone."""
-        if store_key(database) != self._store:
-            return
-        try:
-            waiting = self.spans.copy().values()
-            if spans := [span for span in waiting if self.block_of(span) == wf_invocation_id]:
-                database.write_joined(partial(self._record, spans))
-        except Exception:
-            log.exception("Could not record the spans of %r before it ended.", wf_invocation_id)
-
-    @contextmanager
-    def _open(self) -> Iterator[Database]:
-        """A batch processor exports at exit, when a script has long closed its store."""
-        if self._database.closed and self._database.path:
-            with closing(Database(self._database.path, create=False)) as database:
-                yield database
-        else:
-            yield self._database
-
-    def _write_groups(
-        self, database: Database, groups: list[list[ReadableSpan]], on_turn: Callable[[], None]
-    ) -> list[tuple[list[ReadableSpan], BaseException]]:
-        jobs = [partial(self._record, spans) for spans in groups]
-        _, *outcomes = database.write_each([lambda _: on_turn(), *jobs])
-        failed = []
-        for spans, (_, error) in zip(groups, outcomes, strict=True):
-            if isinstance(error, StorageError):
-                raise error
-            if error:
-                failed.append((spans, error))
-            else:
-                for span in spans:
-                    del self.spans[_key(span)]
-        return failed
-
-    def _record(self, group: list[ReadableSpan], db: Connection) -> None:
-        spans = [convert(span) for span in group]
-        block = self.block_of(group[0])
-        if block and rows.exists(db, INVOCATIONS, block):
-            origins = [origin_of(span.context) for span in group]
-            parents = {
-                span.node_invocation_id: origin.node_invocation_id
-                for span, origin in zip(spans, origins, strict=True)
-                if origin.is_outermost
-            }
-            self._recorder.attach(db, block, spans, parents)
-            return
-        # Where a transaction undid the block's invocation, its spans still happened.
-        traces: dict[str, list[Span]] = {}
+    def _remove(self, spans: list[ReadableSpan]) -> None:
         for span in spans:
-            traces.setdefault(span.trace_id, []).append(span)
-        for trace in traces.values():
-            self._recorder.record_trace(db, trace)
+            self._spans.pop(_key(span), None)
+
+
+def _prepare(
+    destination: Destination, spans: list[ReadableSpan], on_error: Callable[[str, Exception], None]
+) -> Delivery:
+    converted: list[Span] = []
+    blocks: dict[str, InBlock] = {}
+    for span in spans:
+        try:
+            converted.append(ours := convert(span))
+        except Exception as error:
+            on_error(span.name, error)
+            continue
+        if block := destination.block_of(span):
+            parent = ours.parent_node_invocation_id
+            if origin_of(span.context).is_outermost:
+                parent = block.node_invocation_id if isinstance(block, BaseNode) else None
+            row = block.row
+            blocks[ours.node_invocation_id] = InBlock(
+                row.wf_invocation_id, parent, row.wf_version_id
+            )
+    return Delivery(Recorder(destination.naming, log.warning), converted, blocks)
+
+
+def _is_gone(database: Database | None) -> bool:
+    """Whether a store was closed and cannot be opened again, so that no retry would help."""
+    return (
+        database is not None and database.closed and not (database.path and database.path.exists())
+    )
 
 
 def _key(span: ReadableSpan) -> _Key:

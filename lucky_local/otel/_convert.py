@@ -1,4 +1,4 @@
-"""The SDK's spans as ours."""
+"""Converts the SDK's spans to the ones that the recorder takes."""
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -10,14 +10,17 @@ _STATUSES: dict[str, Status] = {"UNSET": "unset", "OK": "ok", "ERROR": "error"}
 
 def convert(span: ReadableSpan) -> Span:
     context, scope = span.context, span.instrumentation_scope
-    parent = span.parent if span.parent and span.parent.is_valid else None
+    origin = origin_of(context)
+    parent = origin.adoptive_parent or (
+        span.parent if span.parent and span.parent.is_valid else None
+    )
     if span.start_time is None or span.end_time is None:
         raise ValueError("it has not ended")
     return Span(
-        trace_id=f"{context.trace_id:032x}",
+        trace_id=f"{origin.trace_id or context.trace_id:032x}",
         span_id=f"{context.span_id:016x}",
         parent_span_id=f"{parent.span_id:016x}" if parent else None,
-        may_be_root=parent is None or (parent.is_remote and not origin_of(context).has_local_root),
+        may_be_root=parent is None or (parent.is_remote and not origin.has_local_root),
         name=str(span.name),
         kind=span.kind.name.lower(),
         start=int(span.start_time),
@@ -27,7 +30,8 @@ def convert(span: ReadableSpan) -> Span:
         attributes=dict(span.attributes or {}),
         dropped_attributes=span.dropped_attributes,
         events=[
-            Event(str(e.name), int(e.timestamp), dict(e.attributes or {})) for e in span.events
+            *(Event(str(e.name), int(e.timestamp), dict(e.attributes or {})) for e in span.events),
+            *origin.log_events,
         ],
         links=[
             {

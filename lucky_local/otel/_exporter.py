@@ -1,25 +1,19 @@
-"""The exporter."""
+"""`LuckySpanExporter`, for a program that sets up its own tracer provider and processor."""
 
-import atexit
 from collections.abc import Sequence
 from functools import cache, wraps
+from typing import Any
 
-from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace import ReadableSpan, Span
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from lucky_local import AsyncStore, Store
-from lucky_local._internal import blocking_database
-from lucky_local._recording import flush_hooks
-from lucky_local._traces.naming import Naming
-from lucky_local._traces.recorder import Recorder
-from lucky_local.otel._backlog import Backlog
-from lucky_local.otel._origins import log, watch_span_starts
+from lucky_local import AsyncStore, Store, WorkflowVersion
+from lucky_local.otel._backlog import Destination, check_store, log
+from lucky_local.otel._origins import note_origin
 from lucky_local.otel._writer import Writer
-from lucky_schema.errors import InvalidInput
-from lucky_schema.tables import WorkflowVersion
 
 EXPORT_WAIT_SECONDS = 1.0
-"""Seconds that an export waits for its turn at the file, before it lets the agent go on."""
+"""How long an export waits for another writer to free the file, before the agent goes on."""
 
 
 class LuckySpanExporter(SpanExporter):
@@ -27,7 +21,8 @@ class LuckySpanExporter(SpanExporter):
 
     `workflow_id` and `version` default to the service's name and version, and are created if they
     are new. A span that starts inside a `store.invocation(...)` block joins that invocation.
-    Failures are logged to `lucky_local.otel`, and never raised.
+    Failures are logged to `lucky_local.otel`, and never raised. `instrument()` does all of the
+    set-up in one call.
     """
 
     def __init__(
@@ -37,22 +32,11 @@ class LuckySpanExporter(SpanExporter):
         workflow_id: str | None = None,
         version: WorkflowVersion | str | None = None,
     ) -> None:
-        if not isinstance(store, Store | AsyncStore):
-            raise InvalidInput(
-                f"store must come from open() or await open_async(); got {type(store).__name__}.",
-                "store",
-            )
-        database = blocking_database(store)
-        version_id = version.wf_version_id if isinstance(version, WorkflowVersion) else version
-        naming = Naming(workflow_id, version_id)
-        if workflow_id and version:
-            database.read(naming.check)
-        self._backlog = Backlog(database, Recorder(naming, log.warning))
-        self._writer = Writer(database, self._backlog)
-        watch_span_starts()
-        _watch_batch_processors()
-        flush_hooks.last_writers.append(self._backlog.write_before_leaving)
-        atexit.register(self.force_flush)
+        check_store(store)
+        self._destination = Destination.of(store, workflow_id, version)
+        self._writer = Writer()
+        _wrap_span_start()
+        _wrap_batch_processor()
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         """Returns once they are committed, or are queued behind a transaction."""
@@ -60,8 +44,8 @@ class LuckySpanExporter(SpanExporter):
             log.error("Dropped %d spans: the exporter has been shut down.", len(spans))
             return SpanExportResult.FAILURE
         try:
-            all_taken = self._backlog.add(spans)
-            if self._writer.write(EXPORT_WAIT_SECONDS) is not False and all_taken:
+            all_added = self._writer.backlog.add(spans, self._destination)
+            if self._writer.write(EXPORT_WAIT_SECONDS) is not False and all_added:
                 return SpanExportResult.SUCCESS
         except Exception:
             log.exception("Could not record spans.")
@@ -69,35 +53,44 @@ class LuckySpanExporter(SpanExporter):
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Whether every span that it was given is now committed."""
-        return not self._backlog.spans or bool(self._writer.write(timeout_millis / 1000))
+        return self._writer.flush(timeout_millis / 1000)
 
     def shutdown(self) -> None:
         """Write what is left. The store stays open."""
-        if self._writer.is_stopped:
-            return
-        self.force_flush()
-        self._writer.stop()
-        atexit.unregister(self.force_flush)
-        flush_hooks.last_writers.remove(self._backlog.write_before_leaving)
-        if left := len(self._backlog.spans):
-            log.error("The exporter was shut down with %d spans not recorded.", left)
+        self._writer.shutdown()
 
 
 @cache
-def _watch_batch_processors() -> None:
-    """A block sums its cost as it ends, when its spans would still be in the processor's queue."""
-    on_end = BatchSpanProcessor.on_end
+def _wrap_span_start() -> None:
+    """An exporter is not told its provider, so it cannot add a processor to see spans start."""
+    original = Span.start
 
-    @wraps(on_end)
-    def sharing(processor: BatchSpanProcessor, span: ReadableSpan) -> None:
+    @wraps(original)
+    def start(span: Span, *args: Any, **kwargs: Any) -> None:
+        try:
+            note_origin(span)
+        except Exception:
+            log.exception("Could not note the invocation of span %r.", span.name)
+        original(span, *args, **kwargs)
+
+    Span.start = start  # type: ignore[method-assign,assignment]
+
+
+@cache
+def _wrap_batch_processor() -> None:
+    """A block sums its cost as it ends, when its spans would still be in the processor's queue."""
+    original = BatchSpanProcessor.on_end
+
+    @wraps(original)
+    def on_end(processor: BatchSpanProcessor, span: ReadableSpan) -> None:
         exporter = processor.span_exporter
         if (
             isinstance(exporter, LuckySpanExporter)
             and not exporter._writer.is_stopped
-            and exporter._backlog.block_of(span)
+            and exporter._destination.block_of(span)
             and span.context.trace_flags.sampled
         ):
-            exporter._backlog.add([span])
-        on_end(processor, span)
+            exporter._writer.backlog.add([span], exporter._destination)
+        original(processor, span)
 
-    BatchSpanProcessor.on_end = sharing  # type: ignore[method-assign,assignment]
+    BatchSpanProcessor.on_end = on_end  # type: ignore[method-assign,assignment]

@@ -1,25 +1,20 @@
-"""Noting where a span starts, since an exporter sees it only later and on another thread.
+"""Notes where a span starts, since it is written later and on another thread.
 
-An exporter is not told its provider, so it cannot add a processor that would be called at the
-start. Making the block a parent span would change what the user's other exporters receive. So
-`Span.start` is wrapped, and the note travels on the span's context, which every copy shares.
+The note is an attribute of the span's context object, which the span's children and read-only
+copies share. Other exporters see nothing of it.
 """
 
-import logging
-from dataclasses import dataclass
-from functools import cache, wraps
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import SpanContext
 
-from lucky_local._recording.blocks import BaseNode
+from lucky_local._recording.blocks import Block
 from lucky_local._recording.current_block import current_block
-from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_local._traces.model import Event
 from lucky_schema.engine.database import Database
-
-log = logging.getLogger("lucky_local.otel")
 
 _NOTE = "_lucky_origin"
 _roots: WeakValueDictionary[int, Span] = WeakValueDictionary()
@@ -27,55 +22,53 @@ _roots: WeakValueDictionary[int, Span] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class Origin:
-    """Plain values, because a span's context may be pickled."""
-
-    store: str | None = None
-    wf_invocation_id: str | None = None
+    block: Block | None = None
+    """The innermost block that was open, else the one of the span's parent."""
     is_outermost: bool = False
-    """No span of the same block is around it, so its parent is the block's node, if any."""
-    node_invocation_id: str | None = None
+    """No span of the same invocation is around it, so its parent is the block's node, if any."""
     has_local_root: bool = False
-    """Its parent is called remote, but this process holds the root of the trace."""
+    """This process holds the root of the trace, even if the span's parent is marked remote."""
+    trace_id: int | None = None
+    """The trace that it is recorded in, which differs from its own under an adoptive parent."""
+    adoptive_parent: SpanContext | None = None
+    """A span that was around it, but that OpenTelemetry's context did not know of."""
+    log_events: list[Event] = field(default_factory=list)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A span's context may be pickled, and a block means nothing in another process."""
+        return Origin, ()
 
 
 def origin_of(context: SpanContext | None) -> Origin:
-    return getattr(context, _NOTE, Origin())
+    return getattr(context, _NOTE, None) or Origin()
 
 
-def store_key(database: Database | AsyncDatabase) -> str:
-    """Equal for all stores on one file."""
-    blocking = database if isinstance(database, Database) else database.blocking
-    return str(blocking.path or id(blocking))
-
-
-@cache
-def watch_span_starts() -> None:
-    start = Span.start
-
-    @wraps(start)
-    def noting(span: Span, *args: Any, **kwargs: Any) -> None:
-        try:
-            vars(span.context)[_NOTE] = _origin(span)
-        except Exception:
-            log.exception("Could not note the invocation of span %r.", span.name)
-        start(span, *args, **kwargs)
-
-    Span.start = noting  # type: ignore[method-assign,assignment]
-
-
-def _origin(span: Span) -> Origin:
-    trace_id, parent = span.context.trace_id, span.parent
+def note_origin(span: Span, adoptive_parent: SpanContext | None = None) -> None:
+    """Call it as the span starts, on the thread that starts it."""
+    parent = adoptive_parent or span.parent
+    outer, block = origin_of(parent), current_block()
+    trace_id = outer.trace_id or span.context.trace_id
     if parent is None:
         _roots[trace_id] = span
     root = _roots.get(trace_id)
-    has_local_root = root is not None and root is not span and root.is_recording()
-    outer, block = origin_of(parent), current_block()
-    if block is None:
-        return Origin(outer.store, outer.wf_invocation_id, has_local_root=has_local_root)
-    home = (store_key(block._database), block.row.wf_invocation_id)
-    return Origin(
-        *home,
-        is_outermost=home != (outer.store, outer.wf_invocation_id),
-        node_invocation_id=block.node_invocation_id if isinstance(block, BaseNode) else None,
-        has_local_root=has_local_root,
+    if block:
+        block._is_used = True
+    vars(span.context)[_NOTE] = Origin(
+        block=block or outer.block,
+        is_outermost=block is not None and _home(block) != _home(outer.block),
+        has_local_root=root is not None and root is not span and root.is_recording(),
+        trace_id=trace_id,
+        adoptive_parent=adoptive_parent,
     )
+
+
+def file_of(database: Database) -> object:
+    """Equal for all stores on one file."""
+    return database.path or database
+
+
+def _home(block: Block | None) -> object:
+    """Equal for the blocks of one invocation. A node outside any invocation stands alone."""
+    if block is None:
+        return None
+    return file_of(block._blocking), block.row.wf_invocation_id or block

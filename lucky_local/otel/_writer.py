@@ -1,102 +1,135 @@
-"""The thread that writes an exporter's backlog.
+"""The thread that writes a backlog of spans.
 
 A span ends wherever the agent happens to be. A write from there would join the agent's
 transaction and be undone with it, or wait for a transaction that is waiting for the agent.
 """
 
-import math
+import atexit
 import os
 import sys
 import threading
 import time
 from weakref import WeakSet
 
-from lucky_local.otel._backlog import Backlog
-from lucky_local.otel._origins import log
+from lucky_local._recording import flush_hooks
+from lucky_local.otel._backlog import Backlog, log
 from lucky_schema.engine.database import Database
 
+BATCH_SECONDS = 0.2
+"""How long spans gather for one commit, if nobody is waiting for it."""
 RETRY_SECONDS = 5.0
-_GLANCE_SECONDS = 0.02
+_FINAL_WAIT_SECONDS = 30.0
+_POLL_SECONDS = 0.02
 
 _writers: "WeakSet[Writer]" = WeakSet()
 
 
 class Writer:
-    def __init__(self, database: Database, backlog: Backlog) -> None:
-        self._database = database
-        self._backlog = backlog
+    """It also writes when a block ends, when a store closes, and at exit."""
+
+    def __init__(self) -> None:
+        self.backlog = Backlog()
         self.is_stopped = False
         self._start()
         _writers.add(self)
+        flush_hooks.last_writers.append(self.backlog.write_block)
+        flush_hooks.before_close.append(self._flush_before_close)
+        atexit.register(self.flush)
 
     def _start(self) -> None:
         self._changed = threading.Condition()
-        self._asked = self._answered = 0
-        self._went_well = True
-        self._is_failing = False
-        self._queuing_since = math.inf
+        self._requested = self._completed = 0
+        self._succeeded = True
+        self._is_failing = self._is_scheduled = False
+        self._lock_wait: tuple[Database, float] | None = None
         # Now and not on demand: Python starts no thread once it is exiting.
         threading.Thread(target=self._run, name="lucky-otel", daemon=True).start()
 
-    def write(self, patience: float) -> bool | None:
+    def write_soon(self) -> None:
+        if not self._is_scheduled:
+            with self._changed:
+                self._is_scheduled = True
+                self._changed.notify_all()
+
+    def write(self, timeout: float) -> bool | None:
         """Whether the backlog was recorded, or None if it will be once the file is free.
 
-        It waits while the thread is at work, but not once that has queued for `patience` seconds.
+        `timeout` limits the wait for the write lock, and not the writing itself.
         """
         with self._changed:
-            self._asked = request = self._asked + 1
+            self._requested = request = self._requested + 1
             self._changed.notify_all()
-            while self._answered < request:
-                owner = self._database.lock.owner
-                in_own_way = owner and owner[0] is threading.current_thread()
-                if in_own_way or time.monotonic() - self._queuing_since > patience:
-                    return None
+            while self._completed < request:
+                if lock_wait := self._lock_wait:
+                    database, since = lock_wait
+                    owner = database.lock.owner
+                    is_held_by_caller = owner and owner[0] is threading.current_thread()
+                    if is_held_by_caller or time.monotonic() - since > timeout:
+                        return None
                 if self.is_stopped:
                     return False
-                self._changed.wait(_GLANCE_SECONDS)
-            return self._went_well
+                self._changed.wait(_POLL_SECONDS)
+            return self._succeeded
 
-    def stop(self) -> None:
+    def flush(self, timeout: float = _FINAL_WAIT_SECONDS) -> bool:
+        """Whether every span that was added is now committed."""
+        return not self.backlog or bool(self.write(timeout))
+
+    def shutdown(self) -> None:
+        if self.is_stopped:
+            return
+        self.flush()
         with self._changed:
             self.is_stopped = True
             self._changed.notify_all()
+        atexit.unregister(self.flush)
+        flush_hooks.last_writers.remove(self.backlog.write_block)
+        flush_hooks.before_close.remove(self._flush_before_close)
+        if left := len(self.backlog):
+            log.error("Recording was shut down with %d spans not recorded.", left)
+
+    def _flush_before_close(self, database: Database) -> None:
+        # Behind an open transaction, the spans wait and are written once that has ended.
+        if self.backlog.has_spans_for(database) and not database.lock.owner:
+            self.flush()
 
     def _run(self) -> None:
+        def is_urgent() -> bool:
+            return self.is_stopped or self._completed < self._requested
+
         while True:
             with self._changed:
-                self._changed.wait_for(
-                    lambda: self.is_stopped or self._answered < self._asked,
-                    RETRY_SECONDS if self._is_failing else None,
-                )
+                if self._is_failing:
+                    self._changed.wait_for(is_urgent, RETRY_SECONDS)
+                else:
+                    self._changed.wait_for(lambda: is_urgent() or self._is_scheduled)
+                    self._changed.wait_for(is_urgent, BATCH_SECONDS)
                 if self.is_stopped:
                     return
-                request = self._asked
-            went_well = self._attempt()
+                request, self._is_scheduled = self._requested, False
+            succeeded = self._attempt()
             with self._changed:
-                self._answered, self._went_well = request, went_well
+                self._completed, self._succeeded = request, succeeded
                 self._changed.notify_all()
 
     def _attempt(self) -> bool:
-        self._queuing_since = time.monotonic()
         try:
-            went_well = self._backlog.write(self._stop_queuing)
+            succeeded = self.backlog.write(self._on_wait)
         except Exception as error:
             if not self._is_failing:
                 log.error("Could not record spans, and will try again: %s", error)
             self._is_failing = True
             return False
-        finally:
-            self._stop_queuing()
         self._is_failing = False
-        return went_well
+        return succeeded
 
-    def _stop_queuing(self) -> None:
-        self._queuing_since = math.inf
+    def _on_wait(self, database: Database | None) -> None:
+        self._lock_wait = (database, time.monotonic()) if database else None
 
 
 def _after_fork_in_child() -> None:
     for writer in _writers:
-        writer._backlog.spans.clear()  # the parent writes them
+        writer.backlog.clear()  # the parent writes them
         if not writer.is_stopped:
             writer._start()
 

@@ -103,7 +103,7 @@ def test_a_closed_store_in_memory_is_logged_and_not_raised(caplog):
 
 
 def test_spans_past_the_backlog_or_after_shutdown_are_logged(file_store, caplog, monkeypatch):
-    monkeypatch.setattr(_backlog, "MOST_WAITING", 2)
+    monkeypatch.setattr(_backlog, "MAX_WAITING", 2)
     spans = captured(lambda tracer: [leaf(tracer, name) for name in "abcd"])
     exporter = LuckySpanExporter(file_store)
     assert exporter.export(spans) is SpanExportResult.FAILURE
