@@ -38,7 +38,7 @@ from benchmarks.harness import (
 )
 
 SPANS_PER_REQUEST, _SPANS_PER_TRACE = 512, 8
-_WORDS = "the shop has some tea rice and flour in stock for you today but not much".split()
+_WORDS = ("the", "shop", "has", "some", "tea", "rice", "and", "flour", "in", "stock", "today")
 
 
 def _sentence(words: int) -> str:
