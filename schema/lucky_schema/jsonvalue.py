@@ -160,8 +160,11 @@ _EXACT = json.JSONDecoder(parse_float=Decimal)
 
 
 def spelled(number: int | Decimal) -> str:
-    """A number as Postgres prints it: no exponent, and trailing zeros kept."""
-    return str(number) if isinstance(number, int) else f"{number if number else abs(number):f}"
+    """A number as Postgres keeps it: no exponent, and a float with its fraction, even if zero."""
+    if isinstance(number, int):
+        return str(number)
+    text = f"{number if number else abs(number):f}"
+    return text if "." in text else f"{text}.0"
 
 
 def shortest(number: int | Decimal) -> str:

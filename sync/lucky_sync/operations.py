@@ -13,8 +13,10 @@ from lucky_sync import settings, status
 from lucky_sync.inbound import threads
 from lucky_sync.inbound.pull import Puller
 from lucky_sync.local import locks, state
+from lucky_sync.outbound import missing_parents
 from lucky_sync.outbound.push import Pusher
 from lucky_sync.privacy.fingerprints import Scrub
+from lucky_sync.reconcile.recovery import recover
 from lucky_sync.reconcile.verify import Verifier
 from lucky_sync.remote.connection import Link, connect
 from lucky_sync.reports import Occurrence, PullReport, ScrubReport, SyncReport, VerifyReport
@@ -42,16 +44,22 @@ async def locked_link(
     progress: Progress = QUIET,
     *,
     resend: bool = False,
-    allow_lost_rows: bool = False,
 ) -> AsyncIterator[Link]:
     """Take the file's sync lock, connect, and check the server."""
     async with (
         connect(database, settings.load()) as link,
         locks.turn(database.blocking, progress.on_wait),
     ):
-        await link.handshake(resend=resend, allow_lost_rows=allow_lost_rows)
-        await catch_up(link)
+        await prepare(link, resend=resend)
         yield link
+
+
+async def prepare(link: Link, *, resend: bool = False) -> None:
+    """Shake hands, and catch up with restores and scrubs. The caller holds the sync lock."""
+    await link.handshake(resend=resend)
+    link.server_lost = await recover(link)
+    await catch_up(link)
+    await missing_parents.retry_if_back(link)
 
 
 @asynccontextmanager
@@ -102,7 +110,8 @@ async def transfer(
     always_record_success: bool = True,
 ) -> SyncReport:
     """Push, and pull if asked. Skips the count of unsent rows, which is slow on a large backlog."""
-    database, report = link.database, SyncReport(identity=link.identity)
+    database = link.database
+    report = SyncReport(identity=link.identity, server_lost=link.server_lost)
     total = None
     if progress.on_advance:
         before = await database.read(partial(status.backlog, system=link.admin is not None))
@@ -130,8 +139,8 @@ async def pull(
     database: AsyncDatabase, scopes: Sequence[tuple[str, str]] = (), progress: Progress = QUIET
 ) -> PullReport:
     """Everything, or each of the runs, workflows and threads that `scopes` names."""
-    report = PullReport()
     async with locked_link(database, progress) as link:
+        report = PullReport(server_lost=link.server_lost)
         puller = _puller(link, report, progress)
         for kind, subject_id in scopes:
             if kind == "thread":
@@ -147,10 +156,18 @@ async def verify(
     database: AsyncDatabase, *, repair: bool = False, progress: Progress = QUIET
 ) -> VerifyReport:
     report = VerifyReport()
-    async with locked_link(database, progress, allow_lost_rows=True) as link:
+    async with (
+        connect(database, settings.load()) as link,
+        locks.turn(database.blocking, progress.on_wait),
+    ):
+        # Not `prepare`, whose recovery would queue the lost rows before they could be listed.
+        await link.handshake(allow_lost_rows=True)
+        await catch_up(link)
         verifier = Verifier(link, report, repair)
         await verifier.run(lambda: progress.advanced("Checking", report.checked))
         if repair:
+            await recover(link)
+            await missing_parents.retry_if_back(link)
             await transfer(link, Pusher(link), pull=False, progress=progress)
             report.repaired = await verifier.count_repaired()
         left = await database.read(partial(status.backlog, system=False))

@@ -17,12 +17,25 @@ class RowProblem:
 
 
 @dataclass
+class ServerLoss:
+    """The rows that the server lost, or lost a change to, when it went back in time."""
+
+    own: int = 0
+    """These are pending again."""
+    teammates: int = 0
+    """These return when their owners sync."""
+    pruned: int = 0
+    """These are no longer in this file either."""
+
+
+@dataclass
 class PullReport:
     added: int = 0
     updated: int = 0
     skipped: int = 0
     """Rows that were left on the server, such as those that clash with an unsent local row."""
     problems: list[RowProblem] = field(default_factory=list)
+    server_lost: ServerLoss | None = None
 
     def skip(self, problem: RowProblem) -> None:
         self.skipped += 1
@@ -46,6 +59,7 @@ class SyncReport:
     checkpoints_unsent: int = 0
     identity: str | None = None
     pulled: PullReport | None = None
+    server_lost: ServerLoss | None = None
 
     @property
     def complete(self) -> bool:
@@ -64,6 +78,8 @@ class VerifyReport:
     repaired: int = 0
     """Of the missing and differing rows, how many matched when they were checked again."""
     problems: list[RowProblem] = field(default_factory=list)
+    pruned_missing: int = 0
+    """Of the missing rows, how many were pruned from this file, and so cannot be repaired."""
 
     @property
     def matches(self) -> bool:

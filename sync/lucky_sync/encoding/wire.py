@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
@@ -17,9 +18,13 @@ from lucky_schema.kinds import BYTES, FLOAT, TEXT, TIME, Stored, stamp
 
 TIMES = ("created_at", "updated_at")
 
+_UNSIGNED_EXPONENT = re.compile(r"e(?<=\de)\d\d\d?(?:[\]},]|$)")
+"""As in 6.022e23, which is how older versions of pydantic write a float."""
+_STRING_OR_FLOAT = re.compile(r'"(?:[^"\\]++|\\.)*+"|(\d++(?:\.\d++)?e\+?\d{1,3}+(?!\d))|[\d.]++')
+
 
 def encode(table: Table[Any], record: Record) -> bytes:
-    """A row as a JSON object without its nulls. Stored JSON goes in as it is, digit for digit."""
+    """A row as a JSON object without its nulls. Stored JSON is not parsed, so no digit is lost."""
     plain: dict[str, Any] = {}
     spliced = []
     json_columns = _json_columns(table)
@@ -27,10 +32,19 @@ def encode(table: Table[Any], record: Record) -> bytes:
         if value is None:
             continue
         if name in json_columns:
-            spliced.append(f',"{name}":{value!s}')
+            spliced.append(f',"{name}":{_keep_floats(str(value))}')
         else:
             plain[name] = f"\\x{value.hex()}" if isinstance(value, bytes) else value
     return b"%s%s}" % (to_json(plain, inf_nan_mode="strings")[:-1], "".join(spliced).encode())
+
+
+def _keep_floats(text: str) -> str:
+    """Postgres prints 6.022e+23 as an integer, but keeps a fraction that is written out."""
+    if "e+" not in text and not _UNSIGNED_EXPONENT.search(text):
+        return text
+    return _STRING_OR_FLOAT.sub(
+        lambda it: jsonvalue.spelled(Decimal(it[1])) if it[1] else it[0], text
+    )
 
 
 @cache
@@ -56,13 +70,27 @@ class ServerRow:
 
     @property
     def token(self) -> str | None:
-        """The token of its last push, even if a clean-up job has marked it failed since."""
+        """The token of its last push, even if a clean-up job has ended it since."""
         return self.revision and self.revision.removeprefix("marked:")
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether a clean-up job has ended it since its last push."""
+        return self.token != self.revision
 
     @property
     def was_edited(self) -> bool:
         """Whether something other than a push changed it last."""
         return ":" in (self.revision or "")
+
+    def is_assigned_locally(self, name: str) -> bool:
+        """Whether a file picks this column's value, since another writer's would not fit there.
+
+        Lucky leaves some required columns null, and writes `attempt_no` 1 for every run of a node.
+        """
+        if name == "attempt_no" and self.revision is None:
+            return True
+        return self.record[name] is None and not self.table.columns[name].optional
 
     def belongs_to(self, user: str | None) -> bool:
         return self.revision is not None and self.owner == user

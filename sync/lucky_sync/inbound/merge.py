@@ -9,12 +9,15 @@ from lucky_schema.engine import rows
 from lucky_schema.kinds import TEXT, TEXT_LIST, TIME, Stored
 from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.encoding.wire import ServerRow
+from lucky_sync.inbound.attempts import AttemptNumbers
 from lucky_sync.local import outbox, state
 from lucky_sync.local.outbox import Entry, Hold, Key
 from lucky_sync.reports import PullReport, RowProblem
 
 _POSITION = {name: position for position, name in enumerate(TABLES)}
 _EPOCH = "1970-01-01T00:00:00.000000Z"
+_FIRST_POSITION = 10**15
+"""Smaller positions are plain transaction IDs of version 0.1, whose order is not reliable."""
 _ADVICE = "See `lucky conflicts`."
 
 
@@ -58,6 +61,7 @@ class Merge:
         self._skipped = set() if skipped is None else skipped
         self._blocking_rows: set[Key] = set()
         self._comparer = RowComparer(db, adopted)
+        self._attempts = AttemptNumbers(db)
         self._left_out: set[Key] = set()
         self._acknowledged: list[tuple[str, str, str, str | None, int]] = []
 
@@ -93,6 +97,7 @@ class Merge:
                         self._insert(row)
                 except sqlite3.IntegrityError as error:
                     self._leave_out(row, f"It cannot be stored here: {error}.")
+            self._attempts.put_in_order()
         outbox.acknowledge(db, self._acknowledged)
         if self._blocking_rows:
             earlier = map(tuple, state.get(db, "in_the_way", []))
@@ -162,6 +167,8 @@ class Merge:
         for name, column in row.table.columns.items():
             if name not in record and not column.optional:
                 record[name] = self._default_for(row, name)
+        if "attempt_no" in record and row.is_assigned_locally("attempt_no"):
+            record["attempt_no"] = self._attempts.free_number(row.record)
         rows.insert(self._db, row.table, record)
         self._acknowledge(row)
         self._report.added += 1
@@ -169,11 +176,6 @@ class Merge:
     def _default_for(self, row: ServerRow, name: str) -> Stored:
         """A value for a column that we require, and that another writer left null."""
         column, record = row.table.columns[name], row.record
-        if name == "attempt_no":
-            sql = """SELECT coalesce(max(attempt_no), 0) + 1 FROM "NodeInvocation"
-                WHERE wf_invocation_id = ? AND node_id = ?"""
-            found = self._db.execute(sql, (record["wf_invocation_id"], record["node_id"]))
-            return int(found.fetchone()[0])
         if column.kind is TIME:
             return record.get("end_time") or record.get("start_time") or _EPOCH
         if column.kind.holds_json:
@@ -187,7 +189,9 @@ class Merge:
         if is_echo or outbox.is_unsent(db, row.key):
             return
         if entry.relation == "pulled":
-            self.overwrite(row, mine, row.record)
+            # After a restore this copy may be the only one left, until its owner syncs.
+            if not _FIRST_POSITION <= row.xid < (entry.xid or 0):
+                self.overwrite(row, mine, row.record)
         elif entry.relation == "shared" and table.is_definition:
             if fields := self._comparer.essential_differences(table, mine, row.record):
                 self._conflict(row, "Its owner has changed the server's copy.", fields)
@@ -214,7 +218,7 @@ class Merge:
 
     def overwrite(self, row: ServerRow, mine: Record, wanted: Record) -> None:
         table = row.table
-        kept = {n: v for n, v in wanted.items() if v is not None or table.columns[n].optional}
+        kept = {name: value for name, value in wanted.items() if not row.is_assigned_locally(name)}
         if changes := rows.changed(table, mine, kept):
             rows.overwrite(self._db, table, row.key[1], changes)
             self._report.updated += 1

@@ -11,6 +11,7 @@ from lucky_schema.catalog import PRUNABLE, TABLES, Table, has_prunable_rows
 from lucky_schema.kinds import now, stamp
 from lucky_sync.encoding import wire
 from lucky_sync.local import outbox, state
+from lucky_sync.reconcile import pruned
 from lucky_sync.remote.connection import Link
 from lucky_sync.reports import PruneReport
 
@@ -24,12 +25,12 @@ _CANDIDATES = f"""SELECT wf_invocation_id FROM "WorkflowInvocation" AS it
 # Finds a row that would stay, and that refers to a row that pruning invocation ?1 would remove.
 _NEEDED_ELSEWHERE = " UNION ALL ".join(
     f"""SELECT 1 FROM {table.quoted} WHERE "{name}" IN (
-        SELECT "{pruned.key}" FROM {pruned.quoted} WHERE "{column}" = ?1)"""
+        SELECT "{target.key}" FROM {target.quoted} WHERE "{column}" = ?1)"""
     + (f' AND "{PRUNABLE[table]}" IS NOT ?1' if table in PRUNABLE else "")
-    for pruned, column in PRUNABLE.items()
+    for target, column in PRUNABLE.items()
     for table in TABLES.values()
     for name, parent in table.parents.items()
-    if parent == pruned.name
+    if parent == target.name
 )
 
 
@@ -46,7 +47,8 @@ async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object])
                 chunk = dict(items[start : start + DIGESTS_PER_BATCH])
                 unlike = await link.server.mismatches(table, list(table.columns), chunk)
                 unconfirmed.update(owners[row_id] for row_id in unlike)
-        removed = await database.write(partial(_remove, [i for i in ids if i not in unconfirmed]))
+        counts = await pruned.count_on_server(link, [i for i in ids if i not in unconfirmed])
+        removed = await database.write(partial(_remove, counts))
         report.invocations += removed["WorkflowInvocation"]
         report.nodes += removed["NodeInvocation"]
         report.messages += removed["Message"]
@@ -75,10 +77,10 @@ def _digests(
     return digests, owners
 
 
-def _remove(invocation_ids: list[str], db: Connection) -> Counter[str]:
+def _remove(counts: dict[str, pruned.Counts], db: Connection) -> Counter[str]:
     removed: Counter[str] = Counter()
     with state.rules_off(db):
-        for invocation_id in filter(partial(_can_prune, db), invocation_ids):
+        for invocation_id in filter(partial(_can_prune, db), counts):
             for table, column in PRUNABLE.items():
                 own = f'FROM {table.quoted} WHERE "{column}" = ?'
                 ids = f'SELECT "{table.key}" {own}'
@@ -92,6 +94,7 @@ def _remove(invocation_ids: list[str], db: Connection) -> Counter[str]:
                 f"UPDATE lucky_ledger SET pruned_at = ? WHERE {outbox.ONE_ROW}",
                 (stamp(now()), "WorkflowInvocation", invocation_id),
             )
+            pruned.save_counts(db, invocation_id, counts[invocation_id])
             removed["WorkflowInvocation"] += 1
     if removed:
         _reset_filtered_cursors(db)

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from lucky_schema.catalog import TABLES
 from lucky_sync.local import outbox, state
 from lucky_sync.local.outbox import Hold, Key
+from lucky_sync.outbound import missing_parents
 from lucky_sync.outbound.batch import Batch
 from lucky_sync.privacy import rules as privacy_rules
 from lucky_sync.reports import SyncReport
@@ -63,7 +64,7 @@ def apply_receipt(db: Connection, batch: Batch, receipt: Receipt, report: SyncRe
         for row_id, row in rows.items():
             line = lines.get(row_id)
             if line and line.outcome in ("refused", "waiting"):
-                outbox.hold(db, (name, row_id), _hold_for(db, line))
+                outbox.hold(db, (name, row_id), _hold_for(db, (name, row_id), line))
                 report.set_aside += line.outcome == "refused"
                 continue
             relation, revision = (line.outcome, line.revision) if line else ("own", batch.revision)
@@ -84,8 +85,10 @@ def apply_receipt(db: Connection, batch: Batch, receipt: Receipt, report: SyncRe
     return sum(outbox.release_waiters(db, line[:2]) for line in acknowledged) > 0
 
 
-def _hold_for(db: Connection, line: Line) -> Hold:
+def _hold_for(db: Connection, key: Key, line: Line) -> Hold:
     if line.parent is None:
+        if missing_parents.explains(db, key, line.reason or ""):
+            return Hold("refused", missing_parents.REASON)
         return Hold("refused", line.reason, tuple(line.fields or ()))
     parents_hold = outbox.get_hold(db, line.parent)
     return Hold("waiting", root=(parents_hold and parents_hold.root) or line.parent)

@@ -7,13 +7,15 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-from lucky_schema.catalog import Table
+from lucky_schema.catalog import Record, Table
 from lucky_schema.engine import rows
 from lucky_sync.encoding import wire
 from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.local import outbox
 from lucky_sync.local.outbox import Hold
 from lucky_sync.privacy import rules as privacy_rules
+from lucky_sync.reconcile import pruned
+from lucky_sync.reconcile.history import History
 from lucky_sync.remote.connection import Link
 from lucky_sync.remote.server import Server
 from lucky_sync.reports import MAX_LISTED, RowProblem, VerifyReport
@@ -29,11 +31,18 @@ class Verifier:
     def __init__(self, link: Link, report: VerifyReport, repair: bool) -> None:
         self._link, self._report, self._repair = link, report, repair
         self._queued: defaultdict[str, list[str]] = defaultdict(list)
+        self._history: History | None = None
 
     async def run(self, on_chunk: Callable[[], object]) -> None:
+        if self._repair and self._link.hello.epoch:
+            self._history = await History.of(self._link.server)
         for server, tables in self._link.routes():
             for table in tables:
                 await self._check(server, table, None, on_chunk)
+        async for problem, count in pruned.losses(self._link):
+            self._report.missing += count
+            self._report.pruned_missing += count
+            self._list(problem)
 
     async def count_repaired(self) -> int:
         """After the push: how many of the rows that a repair made pending now match."""
@@ -75,8 +84,8 @@ class Verifier:
                 continue
             entry, row = outbox.entry(db, key), theirs.get(row_id)
             if row is None:
-                if hello.private_messages and table.name == "Message" and entry.relation != "own":
-                    continue  # it may exist, but only its owner can read it
+                if self._link.hides(table, entry):
+                    continue
                 report.missing += 1
                 self._list(RowProblem(*key, "missing"))
                 if self._repair and entry.relation != "pulled":
@@ -87,31 +96,35 @@ class Verifier:
             compare = comparer.essential_differences if shared else comparer.differences
             fields = compare(table, mine, row.record)
             if entry.relation == "pulled":
-                # A required column that another writer left null has a default here.
-                fields = [
-                    n for n in fields if row.record[n] is not None or table.columns[n].optional
-                ]
+                fields = [name for name in fields if not row.is_assigned_locally(name)]
             if fields and self._server_is_newer(row, entry):
                 report.behind += 1
             elif fields:
                 report.differing += 1
                 self._list(RowProblem(*key, "differs", tuple(fields)))
                 if self._repair and entry.relation != "pulled":
-                    self._repair_row(db, row, entry, fields)
+                    self._repair_row(db, mine, row, entry, fields)
 
     def _server_is_newer(self, row: wire.ServerRow, entry: outbox.Entry) -> bool:
         if entry.relation == "pulled":
-            return row.xid != entry.xid
+            return row.xid > (entry.xid or 0)
         is_mine = entry.relation == "own" and row.belongs_to(self._link.hello.user)
         is_later_push = row.token != entry.revision and row.xid > (entry.xid or 0)
         return is_mine and is_later_push and not row.was_edited
 
     def _repair_row(
-        self, db: Connection, row: wire.ServerRow, entry: outbox.Entry, fields: list[str]
+        self,
+        db: Connection,
+        mine: Record,
+        row: wire.ServerRow,
+        entry: outbox.Entry,
+        fields: list[str],
     ) -> None:
-        """Undo an alteration to one's own row, but never someone's later work."""
+        """Undo an alteration or a rollback of one's own row, but never someone's later work."""
         was_altered = row.token == entry.revision or (row.revision or "").startswith("admin:")
-        if was_altered and (row.table.is_system or row.belongs_to(self._link.hello.user)):
+        went_back = self._history is not None and self._history.supersedes(mine, entry, row)
+        is_mine = row.table.is_system or row.belongs_to(self._link.hello.user)
+        if is_mine and (was_altered or went_back):
             outbox.queue_replacement(db, row.key, row.revision)
             self._queued[row.table.name].append(row.key[1])
         else:

@@ -16,6 +16,7 @@ from lucky_sync.remote.auth import Account
 from lucky_sync.remote.pause_reasons import LinkBroken, NotAMember, SchemaBehind
 from lucky_sync.remote.server import SCHEMA, Server
 from lucky_sync.remote.transport import SET_UP_ADVICE, Transport
+from lucky_sync.reports import ServerLoss
 from lucky_sync.settings import Settings
 
 SECRET_KEY = "the secret key"
@@ -34,11 +35,21 @@ class Hello(BaseModel):
     member: bool
     user: str | None = None
     instance: str | None = None
+    epoch: int | None = None
+    """New after each restart or restore. None if the server has been read-only since."""
     schema_version: int = Field(0, alias="schema")
     adopted: bool = False
     private_messages: bool = False
     remembered: bool = True
     scrubs: list[ServerScrub] = []
+
+
+Route = tuple[Server, list[Table[Any]]]
+
+
+def epoch_key(tables: list[Table[Any]]) -> str:
+    """Where the file keeps the last epoch in which it checked a route's tables."""
+    return "epoch:system" if tables[0].is_system else "epoch:team"
 
 
 class Link:
@@ -47,6 +58,10 @@ class Link:
     server: Server
     hello: Hello
     identity: str
+    unchecked_routes: list[Route]
+    """Those whose rows the file has not checked since the server last restarted or was restored."""
+    server_lost: ServerLoss | None = None
+    """What the check after the last handshake found."""
 
     def __init__(self, database: AsyncDatabase, settings: Settings, transport: Transport) -> None:
         self.database = database
@@ -54,6 +69,7 @@ class Link:
         self._account = Account(transport, settings)
         self._transport = transport
         self._member: Server | None = None
+        self._allow_lost_rows = False
         self.admin = Server(transport, settings.admin_key()) if settings.secret_key else None
 
     def for_database(self, database: AsyncDatabase) -> "Link":
@@ -62,7 +78,7 @@ class Link:
         link.database = database
         return link
 
-    def routes(self) -> list[tuple[Server, list[Table[Any]]]]:
+    def routes(self) -> list[Route]:
         """Each client (the member, the secret key), with the tables that it syncs."""
         system = [(self.admin, outbox.SYSTEM_TABLES)] if self.admin else []
         return [(self.server, outbox.TEAM_TABLES), *system]
@@ -79,11 +95,27 @@ class Link:
         self.hello = hello = await self.server.call("lucky_hello", Hello, recent=recent)
         account = self.server.account
         self.identity = (await account.login()).email if account else SECRET_KEY
-        self._check(hello, bound, allow_lost_rows)
+        self._check(hello, bound)
         for server, _ in self.routes():
-            server.instance = hello.instance
+            server.instance, server.epoch = hello.instance, hello.epoch
         if resend:
             await self.database.write(self._reset_for_resend)
+        self.unchecked_routes = await self.database.read(self._find_unchecked_routes)
+        self._allow_lost_rows = allow_lost_rows
+        if not self.unchecked_routes:  # otherwise a recovery may explain the loss
+            self.require_recent_rows()
+
+    def _find_unchecked_routes(self, db: Connection) -> list[Route]:
+        return [
+            (server, tables)
+            for server, tables in self.routes()
+            if self.hello.epoch not in (None, state.get(db, epoch_key(tables), {}).get("start"))
+        ]
+
+    def hides(self, table: Table[Any], entry: outbox.Entry) -> bool:
+        """Whether the server may have a row and not show it, since only its owner may read it."""
+        is_teammates = entry.relation in ("pulled", "shared")
+        return self.hello.private_messages and table.name == "Message" and is_teammates
 
     def _choose_caller(self, bound: dict[str, Any] | None) -> Server:
         pushed_with_key = bound is not None and bound["user"] is None
@@ -94,7 +126,7 @@ class Link:
         )
         return self._member
 
-    def _check(self, hello: Hello, bound: dict[str, Any] | None, allow_lost_rows: bool) -> None:
+    def _check(self, hello: Hello, bound: dict[str, Any] | None) -> None:
         if not hello.member:
             raise NotAMember(
                 f"{self.identity} is not a member of this team. Ask an admin to run "
@@ -114,10 +146,13 @@ class Link:
                 f"This file syncs as {bound['identity']}, but you are using {self.identity}. "
                 f"Go back to that (`lucky login`), or run {_RESEND} to carry on as you are."
             )
-        if not (hello.remembered or allow_lost_rows):
+
+    def require_recent_rows(self) -> None:
+        """Pause if the rows that the server last acknowledged have all been deleted there."""
+        if not (self.hello.remembered or self._allow_lost_rows):
             raise LinkBroken(
-                "The server has lost the rows that it last acknowledged, as after a reset or a "
-                f"restore. Run {_RESEND} to send everything again."
+                "The server has lost the rows that it last acknowledged, as when its tables are "
+                f"emptied. Run {_RESEND} to send everything again."
             )
 
     def bind(self, db: Connection) -> None:
@@ -132,6 +167,10 @@ class Link:
             state.put(db, "link", link)
 
     def _reset_for_resend(self, db: Connection) -> None:
+        if state.get(db, "link", {}).get("instance") != self.hello.instance:
+            db.execute("UPDATE lucky_ledger SET xid = NULL")  # positions of another project
+            for tables in (outbox.TEAM_TABLES, outbox.SYSTEM_TABLES):
+                state.put(db, epoch_key(tables), None)
         self.bind(db)
         state.put(db, "recent", None)
         state.forget_cursors(db)

@@ -49,13 +49,16 @@ class Server:
         self.account = account
         self.instance: str | None = None
         """Named in every request, so that none lands on a server that was reset meanwhile."""
+        self.epoch: int | None = None
+        """Likewise, for a server that was restarted or restored."""
         self.scrubber = NO_SECRETS
         """Applied to every row that arrives, so that none brings a scrubbed secret back."""
         self._rest = transport.supabase(key).postgrest
 
     async def call(self, function: str, reply: type[M], spliced: str = "", **request: Any) -> M:
         """Call a SQL function; all are idempotent. `spliced` is more fields, as JSON text."""
-        head = json.dumps({"schema": SCHEMA, "instance": self.instance, **request})
+        expected = {"schema": SCHEMA, "instance": self.instance, "epoch": self.epoch}
+        head = json.dumps(expected | request)
         text = f"{head[:-1]}, {spliced}}}" if spliced else head
         retrying = AsyncRetrying(
             retry=retry_if_exception(_is_retryable),
