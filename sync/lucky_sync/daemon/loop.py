@@ -19,7 +19,6 @@ from lucky_sync.local import locks, outbox, state
 from lucky_sync.outbound.push import BatchSize, Pusher
 from lucky_sync.remote.connection import Link, connect
 from lucky_sync.reports import SyncReport
-from lucky_sync.scrub.run import catch_up
 
 log = logging.getLogger("lucky_local.sync")
 
@@ -28,6 +27,8 @@ POLL_SECONDS = 1.0
 POLL_AFTER_EVENT_SECONDS = 0.1
 FILE_CHECK_SECONDS = 0.5
 PULL_SECONDS = 15.0
+RESTORE_CHECK_SECONDS = 300.0
+"""How long an idle daemon goes without a handshake, which is what notices a restored server."""
 MAX_BACKOFF_SECONDS = 60.0
 
 
@@ -40,6 +41,7 @@ class Daemon:
         self._lock = locks.lock_beside(self._path, "daemon") if self._path else None
         self._interval, self._pull = interval, pull
         self._failures = 0
+        self._next_check = 0.0
         self._problem: str | None = None
         self._batch_size = BatchSize()
 
@@ -127,13 +129,15 @@ class Daemon:
 
     async def _has_work(self, link: Link) -> bool:
         """The outbox itself is asked, so the daemon's own writes never look like work."""
+        if time.monotonic() >= self._next_check:
+            return True
         tables = [table for _, route in link.routes() for table in route]
         return await self._database.read(partial(outbox.any_pending, tables=tables))
 
     async def _sync_once(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
         async with locks.turn(self._database.blocking):
-            await link.handshake()
-            await catch_up(link)
+            await operations.prepare(link)
+            self._next_check = time.monotonic() + RESTORE_CHECK_SECONDS
             report = await operations.transfer(link, pusher, pull, always_record_success=first)
             self._log_report(report)
 
