@@ -2,11 +2,30 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _DERIVED_VERSION = re.compile(r"(wf_ver_[0-9a-f]{8})-[0-9a-f]{4}-8[0-9a-f-]{21}")
 _TEXT_KEYS = ("text", "content", "message")
+# Control characters except newline and tab, and those that reorder the text around them.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    """Escape the characters that could control a terminal."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def aligned(rows: Sequence[Sequence[str]], to_the_right: Sequence[bool]) -> list[str]:
+    """The lines of a table. Widths are in terminal cells, of which some characters take two."""
+    from rich.cells import cell_len
+
+    columns = []
+    for texts, is_right in zip(zip(*rows, strict=True), to_the_right, strict=True):
+        width = max(map(cell_len, texts))
+        pads = ((text, " " * (width - cell_len(text))) for text in texts)
+        columns.append([pad + text if is_right else text + pad for text, pad in pads])
+    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
 
 
 def short(wf_version_id: str) -> str:

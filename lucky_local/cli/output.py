@@ -15,10 +15,7 @@ from pydantic import BaseModel
 
 from lucky_local._internal import formatting
 
-count = formatting.count
-
-# Control characters except newline and tab, and those that reorder the text around them.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+count, safe = formatting.count, formatting.safe
 
 
 def prepare_streams() -> None:
@@ -26,11 +23,6 @@ def prepare_streams() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
-
-
-def safe(text: str) -> str:
-    """Escape the characters that could control a terminal."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:
@@ -73,18 +65,12 @@ def cell(value: object) -> str:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns, numbers to the right. Nothing is cut or folded, so IDs can be copied."""
-    from rich.cells import cell_len
-
     values = list(rows)
-    lines = [list(headers), *([cell(value) for value in row] for row in values)]
-    for place in range(len(headers)):
-        width = max(cell_len(line[place]) for line in lines)
-        is_number = any(isinstance(row[place], int | float) for row in values)
-        for line in lines:
-            padding = " " * (width - cell_len(line[place]))
-            line[place] = padding + line[place] if is_number else line[place] + padding
-    for line in lines:
-        print("  ".join(line).rstrip())
+    is_number = [
+        any(isinstance(row[n], int | float) for row in values) for n in range(len(headers))
+    ]
+    for line in formatting.aligned([headers, *(list(map(cell, row)) for row in values)], is_number):
+        print(line)
 
 
 def facts(pairs: Iterable[tuple[str, object]]) -> None:

@@ -28,7 +28,7 @@ class LoopThread(Generic[T]):
     ) -> None:
         self._lock = database.lock
         self._result: Future[T] = Future()
-        self._running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Future[T]]] = Future()
+        self._running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Task[None]]] = Future()
         self._thread = threading.Thread(
             target=(context or Context()).run,
             args=(asyncio.run, self._main(database, work)),
@@ -41,12 +41,16 @@ class LoopThread(Generic[T]):
         self, blocking: Database, work: Callable[[AsyncDatabase], Awaitable[T]]
     ) -> None:
         database = AsyncDatabase(blocking)
-        task = asyncio.ensure_future(work(database))
+
+        async def run() -> None:
+            try:
+                self._result.set_result(await work(database))
+            except BaseException as error:  # a KeyboardInterrupt that left would stop the loop
+                self._result.set_exception(error)
+
+        task = asyncio.create_task(run())
         self._running.set_result((asyncio.get_running_loop(), task))
-        try:
-            self._result.set_result(await task)
-        except BaseException as error:
-            self._result.set_exception(error)
+        await task
         await database.stop_threads()
 
     def result(self, timeout: float | None = None) -> T:
