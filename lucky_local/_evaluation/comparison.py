@@ -10,6 +10,7 @@ from lucky_local._core.operation import store_method
 from lucky_local._datasets.cases import cases_of
 from lucky_local._evaluation import metrics, outcomes, significance, splits
 from lucky_local._evaluation.outcomes import FITNESS, ByCase, Outcome, only
+from lucky_local._evaluation.sequential import SequentialTest, draw_order
 from lucky_local._recording import version_names
 from lucky_schema.errors import InvalidInput
 from lucky_schema.tables import WorkflowVersion
@@ -124,12 +125,16 @@ def compare_on(
     metric: str = FITNESS,
     minimize: bool | None = None,
     split: str | None = None,
+    sequential: bool = False,
 ) -> Comparison:
-    """Compare two versions, given by ID, on exactly these cases. `split` only labels the result."""
+    """Compare two versions, given by ID, on exactly these cases. `split` only labels the result.
+
+    `sequential` says that B's results were tested as they came in.
+    """
     wanted = set(case_ids)
     of_a, of_b = (only(outcomes.attempts_of(db, each), wanted) for each in (a, b))
     sides = _Side(a, of_a, metric), _Side(b, of_b, metric)
-    return _compare(db, *sides, outcomes.is_minimized(metric, minimize), split)
+    return _compare(db, *sides, outcomes.is_minimized(metric, minimize), split, sequential)
 
 
 def gain(a: Outcome, b: Outcome, minimize: bool = False) -> float | None:
@@ -197,7 +202,9 @@ class _Side:
         )
 
 
-def _compare(db: Connection, a: _Side, b: _Side, minimize: bool, split: str | None) -> Comparison:
+def _compare(
+    db: Connection, a: _Side, b: _Side, minimize: bool, split: str | None, sequential: bool = False
+) -> Comparison:
     gains = {
         case: found
         for case in sorted(a.outcomes.keys() & b.outcomes.keys())
@@ -214,6 +221,12 @@ def _compare(db: Connection, a: _Side, b: _Side, minimize: bool, split: str | No
     differences = [(-each if minimize else each) + 0.0 for each in gains.values()]
     differences = list(filter(math.isfinite, differences))
     names = version_names.name_of(db, (a.wf_version_id, b.wf_version_id))
+    if sequential or _stopped_early(b, a):
+        judgement = _judge_in_order(gains, b)
+    elif _stopped_early(a, b):
+        judgement = _judge_in_order(gains, a)
+    else:
+        judgement = _judge(won, lost, differences)
     return Comparison(
         a=a.summary(b, gains, names.get(a.wf_version_id)),
         b=b.summary(a, gains, names.get(b.wf_version_id)),
@@ -226,7 +239,7 @@ def _compare(db: Connection, a: _Side, b: _Side, minimize: bool, split: str | No
         metric=a.metric,
         minimize=minimize,
         split=split,
-        **_judge(won, lost, differences)._asdict(),
+        **judgement._asdict(),
     )
 
 
@@ -236,14 +249,29 @@ def _flip(case: str, a: _Side, b: _Side, won: bool, minimize: bool) -> FlippedCa
     return FlippedCase(case, a.score(case), b.score(case), *shown, won)
 
 
+def _stopped_early(side: _Side, other: _Side) -> bool:
+    """Whether a run with `stop_early` chose which of the other side's cases were compared."""
+    has_mark = any(each.stop_early for attempts in side.by_case.values() for each in attempts)
+    return has_mark and not side.by_case.keys() >= other.outcomes.keys()
+
+
 class _Judgement(NamedTuple):
     interval: tuple[float, float] | None
     p_value: float
     verdict: Verdict
+    sequential: bool
 
 
 def _judge(won: int, lost: int, differences: Sequence[float]) -> _Judgement:
     """`won` and `lost` include failures. `differences` are of the cases that both sides scored."""
     p_value = significance.sign_test(won, lost)
     verdict: Verdict = "unclear" if p_value >= SIGNIFICANT else "better" if won > lost else "worse"
-    return _Judgement(significance.interval(differences), p_value, verdict)
+    return _Judgement(significance.interval(differences), p_value, verdict, False)
+
+
+def _judge_in_order(gains: dict[str, float], drawn_by: _Side) -> _Judgement:
+    """The usual p-value and interval do not hold where the results decided how many there are."""
+    test = SequentialTest()
+    for case in draw_order(drawn_by.wf_version_id, gains):
+        test.add(gains[case])
+    return _Judgement(None, test.p_value, test.verdict, True)

@@ -47,5 +47,5 @@ def caveats(found: Comparison, a: str = "A", b: str = "B") -> list[str]:
         notes.append("A failed case is lost against one that was scored.")
         notes = [" ".join(notes)]
     if found.sequential:
-        notes.append("The run stopped early. Its p-value allows for that, and it has no interval.")
+        notes.append("The p-value allows for stopping early, so there is no interval.")
     return notes
