@@ -57,6 +57,8 @@ if _typing.TYPE_CHECKING:
     )
     from lucky_local._datasets.versions import DatasetImport
     from lucky_local._decorator.record import current, record
+    from lucky_local._evaluate.report import EvaluationReport
+    from lucky_local._evaluate.scorers import Score
     from lucky_local._evaluation.case_results import CaseResult
     from lucky_local._evaluation.comparison import ComparedVersion, Comparison, FlippedCase
     from lucky_local._evaluation.results import MetricSummary, Results, VersionResult
@@ -106,6 +108,8 @@ _LAZY = {
     ),
     "lucky_local._datasets.versions": ("DatasetImport",),
     "lucky_local._decorator.record": ("current", "record"),
+    "lucky_local._evaluate.report": ("EvaluationReport",),
+    "lucky_local._evaluate.scorers": ("Score",),
     "lucky_local._evaluation.case_results": ("CaseResult",),
     "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
     "lucky_local._evaluation.results": ("MetricSummary", "Results", "VersionResult"),
@@ -169,6 +173,7 @@ __all__ = [
     "DecisionLag",
     "DeleteReport",
     "DoctorFinding",
+    "EvaluationReport",
     "Evaluator",
     "EvolutionRun",
     "ExportReport",
@@ -202,6 +207,7 @@ __all__ = [
     "Redaction",
     "Results",
     "RowProblem",
+    "Score",
     "ScrubReport",
     "ServerLoss",
     "SetAside",

@@ -6,7 +6,7 @@ To change a method, change the operation that it calls, and run that script.
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
 from types import MappingProxyType
@@ -1664,6 +1664,66 @@ class StoreMethods(Namespace):
             self._database,
             lambda: _workflows.ensure_workflow_exists(
                 wf_id, description, clerk_id=clerk_id, created_at=created_at, updated_at=updated_at
+            ),
+        )
+
+    def evaluate(
+        self,
+        task: Callable[..., Any],
+        *,
+        dataset: str,
+        version: WorkflowVersion | str,
+        scorers: Sequence[Callable[..., Any]] = (),
+        split: str | None = None,
+        repeats: int = 1,
+        concurrency: int = 8,
+        timeout: float | None = None,
+        retries: int = 0,
+        limit: int | None = None,
+        budget_usd: float | None = None,
+        baseline: WorkflowVersion | str | None = None,
+        stop_early: bool = False,
+        rerun: bool = False,
+        run_id: str | None = None,
+        generation_id: str | None = None,
+    ) -> lucky_local.EvaluationReport:
+        """Run `task` on a dataset's cases, score its outputs, and return a report to print.
+
+        Each output is committed before it is scored, and the same call again does only what is
+        missing: new cases, failed ones, and new or changed scorers. `rerun=True` runs everything anew.
+
+        `task` gets a case's input, and `config`, `metadata` or `run` if it has such a parameter. A
+        scorer takes any of `input`, `output`, `expected` and `metadata` by name, and returns a bool, a
+        number, None, a `Score`, or a dict of several. The first score is also the fitness. Both may be
+        `async def`. A plain `def` runs on one of `concurrency` threads.
+
+        `timeout` (in seconds) and `retries` apply to each call of a task or scorer. `limit` takes the
+        first cases only. No case starts once this call has spent `budget_usd`. With `baseline`, a
+        version that has results on these cases, the report has the comparison, and `stop_early=True`
+        stops as soon as its verdict is certain.
+        """
+        from lucky_local._evaluate.evaluate import evaluate
+
+        return run_blocking(
+            self._database,
+            lambda db: evaluate(
+                db,
+                task,
+                dataset=dataset,
+                version=version,
+                scorers=scorers,
+                split=split,
+                repeats=repeats,
+                concurrency=concurrency,
+                timeout=timeout,
+                retries=retries,
+                limit=limit,
+                budget_usd=budget_usd,
+                baseline=baseline,
+                stop_early=stop_early,
+                rerun=rerun,
+                run_id=run_id,
+                generation_id=generation_id,
             ),
         )
 

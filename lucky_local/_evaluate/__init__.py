@@ -1,0 +1,1 @@
+"""`store.evaluate`: running a task on a dataset, and scoring its outputs."""

@@ -1,0 +1,118 @@
+"""Calling a user's task or scorer with the arguments that it asks for by name."""
+
+import asyncio
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lucky_local._evaluate.threads import Threads
+from lucky_schema.errors import InvalidInput
+from lucky_schema.kinds import refuse
+
+_Parameter = inspect.Parameter
+
+
+class UserFunction:
+    """`offered` names what it may ask for. `first` is passed first whatever its parameter is
+    called, and `for_kwargs` is what a `**kwargs` receives."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        field: str,
+        offered: tuple[str, ...],
+        *,
+        first: str | None = None,
+        for_kwargs: tuple[str, ...] = (),
+    ) -> None:
+        if not callable(function) or inspect.isclass(function):
+            refuse(field, "a function, or an instance that can be called", function)
+        self.function = function
+        self.target = _without_partial(function)
+        self.name: str = getattr(function, "__name__", None) or getattr(
+            self.target, "__name__", type(self.target).__name__
+        )
+        self.is_async = any(
+            map(inspect.iscoroutinefunction, (function, type(self.target).__call__))
+        )
+        self._positional = [first] if first else []
+        self._keywords: list[str] = []
+        self._match_parameters(field, offered, for_kwargs)
+
+    def _match_parameters(
+        self, field: str, offered: tuple[str, ...], for_kwargs: tuple[str, ...]
+    ) -> None:
+        try:
+            parameters = list(inspect.signature(self.function).parameters.values())
+        except ValueError:  # a built-in, such as str.upper
+            return
+        if self._positional:
+            if not parameters or parameters[0].kind >= _Parameter.KEYWORD_ONLY:
+                raise InvalidInput(f"{self.name}() must take the case's input first.", field)
+            del parameters[0]
+        bound = getattr(self.function, "keywords", {}) if self.function is not self.target else {}
+        for parameter in parameters:
+            name = parameter.name
+            if parameter.kind is _Parameter.VAR_KEYWORD:
+                taken = {*self._positional, *self._keywords, *bound}
+                self._keywords += [each for each in for_kwargs if each not in taken]
+            elif name in bound or parameter.kind is _Parameter.VAR_POSITIONAL:
+                continue
+            elif name in offered:
+                by_position = parameter.kind is _Parameter.POSITIONAL_ONLY
+                (self._positional if by_position else self._keywords).append(name)
+            elif parameter.default is _Parameter.empty:
+                raise InvalidInput(
+                    f"{self.name}() has the parameter {name!r}, which evaluate() cannot fill. Name "
+                    f"it {', '.join(offered[:-1])} or {offered[-1]}, or give it a default.",
+                    field,
+                )
+
+    def annotation(self, name: str) -> Any:
+        """The type of a parameter, or of "return", where it has one that can be resolved."""
+        try:
+            signature = inspect.signature(self.function, eval_str=True)
+        except (NameError, ValueError):
+            return None
+        parameter = signature.parameters.get(name)
+        found = parameter.annotation if parameter else signature.return_annotation
+        return None if found is _Parameter.empty or not (parameter or name == "return") else found
+
+    async def call(
+        self,
+        values: Mapping[str, Any],
+        threads: Threads,
+        timeout: float | None,
+        on_late: Callable[[Any], None] | None = None,
+    ) -> Any:
+        call = functools.partial(
+            self.function,
+            *[_own_copy(values[name]) for name in self._positional],
+            **{name: _own_copy(values[name]) for name in self._keywords},
+        )
+        try:
+            async with asyncio.timeout(timeout) as deadline:
+                result = call() if self.is_async else await threads.call(call, on_late)
+                # A lambda around a coroutine function gives a coroutine.
+                return await result if inspect.isawaitable(result) else result
+        except TimeoutError as error:
+            if deadline.expired():
+                raise TimeoutError(f"{self.name}() took longer than {timeout:g} s.") from error
+            raise
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError(f"{self.name}() awaited something that was cancelled.") from error
+
+
+def _without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
+
+
+def _own_copy(value: Any) -> Any:
+    """So that a function which changes its argument does not affect the next call."""
+    return copy.deepcopy(value) if isinstance(value, dict | list) else value

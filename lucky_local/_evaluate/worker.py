@@ -1,0 +1,190 @@
+"""Doing one job of an evaluation: call the task, commit its output, and then score it."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from lucky_local._core.operation import job_for
+from lucky_local._datasets.cases import Case
+from lucky_local._evaluate import writes
+from lucky_local._evaluate.plan import MARK, Job
+from lucky_local._evaluate.scorers import Score, Scorer
+from lucky_local._evaluate.threads import Threads
+from lucky_local._evaluate.totals import Totals
+from lucky_local._evaluate.user_function import UserFunction
+from lucky_local._recording import blocks, invocations, pending_nodes
+from lucky_local._recording.block_lifecycle import write_async
+from lucky_local._recording.current_block import inside
+from lucky_local._recording.invocation_costs import Cost
+from lucky_schema import lenient
+from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.jobs import Job as DatabaseJob
+from lucky_schema.errors import PersistenceError
+from lucky_schema.ids import new_id
+from lucky_schema.tables import WorkflowInvocation
+
+FIRST_RETRY_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 30.0
+_RESULTS = ("output", "fitness", "actual_output", "feedback", "extras", "usd_cost")
+
+
+@dataclass
+class Worker:
+    """`mark` and `columns` go on each invocation. `configs` has each version's config by ID."""
+
+    database: AsyncDatabase
+    task: UserFunction
+    first_scorer: Scorer | None
+    configs: dict[str, Any]
+    mark: dict[str, Any]
+    columns: dict[str, Any]
+    timeout: float | None
+    retries: int
+    totals: Totals
+    threads: Threads
+
+    async def do(self, job: Job, case: Case) -> None:
+        if job.stored:
+            load = partial(writes.load_for_scoring, wf_invocation_id=job.stored)
+            invocation, earlier = await self.database.read(load)
+        elif completed := await self._run_task(job, case):
+            invocation, earlier = completed, {}
+        else:
+            return
+        for scorer in job.scorers:
+            if scores := earlier.get(scorer.evaluator_id):  # its code was changed, and changed back
+                await self._save(
+                    job, scorer, scores, self._prepare_save(invocation, scorer, scores)
+                )
+            elif not self.totals.is_broken(scorer):
+                await self._score(job, case, invocation, scorer)
+
+    async def _attempts(self) -> AsyncIterator[None]:
+        yield
+        for retry in range(self.retries):
+            longest = min(FIRST_RETRY_SECONDS * 2 ** min(retry, 10), _LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(random.uniform(longest / 2, longest))
+            if self.totals.is_over_budget:
+                return
+            yield
+
+    def _arguments(self, job: Job, case: Case) -> dict[str, Any]:
+        values = {"input": case.input, "expected": case.expected, "metadata": case.metadata}
+        return values | {"config": self.configs[job.wf_version_id]}
+
+    async def _run_task(self, job: Job, case: Case) -> WorkflowInvocation | None:
+        error = None
+        async for _ in self._attempts():
+            invocation, error = await self._try_task(job, case)
+            self.totals.add_task_cost(invocation)
+            if invocation.status == "completed":
+                self.totals.task_succeeded(invocation)
+                return invocation
+        self.totals.task_failed(error or RuntimeError("The task ended its own invocation."))
+        return None
+
+    async def _try_task(self, job: Job, case: Case) -> tuple[WorkflowInvocation, Exception | None]:
+        """Returns the task's own error. One in recording is raised, and ends the evaluation."""
+        mark = {MARK: {"repeat": job.repeat, **self.mark}}
+        columns = self.columns | {
+            "dataset_record_id": case.dataset_record_id,
+            "workflow_input": case.input,
+            "expected_output": case.expected,
+            "extras": mark,
+        }
+        recording = blocks.async_invocation(
+            self.database, new_id("wfi"), job.wf_version_id, columns
+        )
+        task_error = None
+        try:
+            async with recording as run:
+                try:
+                    output = await self._call_task(run, self._arguments(job, case))
+                    run.output = run.output if output is None else output
+                except Exception as error:
+                    task_error = error
+                    raise
+                finally:
+                    if (own := run.extras) is not None:
+                        run.extras = (
+                            mark | (own if isinstance(own, dict) else {"value": own}) | mark
+                        )
+        except Exception as error:
+            if error is not task_error:
+                raise
+        return run.row, task_error
+
+    async def _call_task(self, run: blocks.AsyncInvocation, arguments: dict[str, Any]) -> Any:
+        if self.task.is_async:
+            return await self.task.call(arguments | {"run": run}, self.threads, self.timeout)
+        # A blocking task needs a block whose methods are not awaited.
+        blocking = blocks.Invocation(self.database.blocking, {})
+        blocking.row, blocking._is_open = run.row, True
+        keep_late = partial(self._keep_late_output, run.wf_invocation_id)
+        try:
+            with inside(blocking):
+                arguments["run"] = blocking
+                return await self.task.call(arguments, self.threads, self.timeout, keep_late)
+        finally:
+            blocking._is_open = False
+            for name in _RESULTS:
+                setattr(run, name, getattr(blocking, name))
+
+    def _keep_late_output(self, wf_invocation_id: str, output: Any) -> None:
+        """An answer that came after its timeout does not count, but it was paid for."""
+        text = lenient.to_text(output, "actual_output")
+        with suppress(PersistenceError):  # the store may be closed by now
+            update = invocations.update_workflow_invocation(wf_invocation_id, actual_output=text)
+            self.database.blocking.write(job_for(update))
+
+    async def _score(
+        self, job: Job, case: Case, invocation: WorkflowInvocation, scorer: Scorer
+    ) -> None:
+        function, failure = scorer.function, None
+        database = self.database if function.is_async else self.database.blocking
+        async for _ in self._attempts():
+            node = pending_nodes.new(database, job.wf_version_id, f"scorer:{scorer.name}")
+            try:
+                with inside(node):
+                    output = scorer.restore(invocation.answer)
+                    arguments = self._arguments(job, case) | {"output": output, "run": node}
+                    result = await function.call(arguments, self.threads, self.timeout)
+                scores = scorer.named_scores(result)
+                self.totals.claim_names(scorer, scores)
+                save = self._prepare_save(invocation, scorer, scores, node)
+            except BaseException as error:
+                if pending_nodes.is_used(node):
+                    write = job_for(writes.save_scorer_node(node, error))
+                    cost = await write_async(self.database, write, despite_cancellation=True)
+                    self.totals.add_scorer_cost(cost)
+                if not isinstance(error, Exception):
+                    raise
+                failure = error
+            else:
+                return await self._save(job, scorer, scores, save)
+            finally:
+                node._is_open = False
+        assert failure
+        self.totals.scorer_failed(scorer, failure)
+
+    def _prepare_save(
+        self,
+        invocation: WorkflowInvocation,
+        scorer: Scorer,
+        scores: dict[str, Score],
+        node: blocks.BaseNode | None = None,
+    ) -> DatabaseJob[Cost]:
+        """Raises for a score that cannot be stored, which is the scorer's fault."""
+        is_first = scorer is self.first_scorer
+        return job_for(writes.save_scores(invocation, scorer, scores, node, is_first))
+
+    async def _save(
+        self, job: Job, scorer: Scorer, scores: dict[str, Score], save: DatabaseJob[Cost]
+    ) -> None:
+        cost = await write_async(self.database, save, despite_cancellation=True)
+        self.totals.add_scorer_cost(cost)
+        self.totals.scorer_succeeded(scorer, scores, job.wf_version_id)

@@ -1,0 +1,127 @@
+"""What an evaluation writes apart from its invocations, and reads to score a stored output."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from sqlite3 import Connection
+from typing import Any
+
+from lucky_local._core.operation import Write, job_for, perform
+from lucky_local._evaluate.plan import MARK, Output
+from lucky_local._evaluate.scorers import Score, Scorer
+from lucky_local._evaluation import evals, scores
+from lucky_local._recording import block_writes, cost_sql, invocations, pending_nodes
+from lucky_local._recording.blocks import BaseNode
+from lucky_local._recording.invocation_costs import Cost
+from lucky_local._recording.invocations import INVOCATIONS
+from lucky_schema.engine import rows
+from lucky_schema.ids import new_id
+from lucky_schema.kinds import stamp
+from lucky_schema.tables import WorkflowInvocation
+from lucky_sync.local import outbox
+
+FREE = Cost(0.0, 0.0, 0)
+
+_ABANDONED = {"type": "Abandoned", "message": "The evaluation that started it was killed."}
+_LAST_ACTIVITY = f"""SELECT {block_writes.LAST_ACTIVITY} FROM "WorkflowInvocation" AS it
+    WHERE wf_invocation_id = ?"""
+# Parents have no index, so the search keeps to the nodes that started since the scorer did.
+_SCORER_COST = f"""WITH RECURSIVE recent AS MATERIALIZED (
+        SELECT * FROM "NodeInvocation"
+        WHERE wf_version_id = ? AND start_time >= ? AND +wf_invocation_id IS NULL),
+    tree(id) AS (VALUES (?) UNION
+        SELECT node_invocation_id FROM recent JOIN tree ON parent_node_invocation_id = id)
+    SELECT total(usd_cost), {cost_sql.NODES_ESTIMATED_COST}, {cost_sql.NODES_UNKNOWN_CALLS}
+    FROM recent WHERE node_invocation_id IN tree"""
+
+
+def create_evaluators(db: Connection, scorers: Sequence[Scorer]) -> None:
+    for scorer in scorers:
+        config = {"fingerprint": scorer.fingerprint}
+        if not rows.exists(db, evals.EVALUATORS, scorer.evaluator_id):
+            key = scorer.evaluator_id
+            perform(evals.create_evaluator(evaluator_id=key, name=scorer.name, config=config), db)
+
+
+def end_abandoned(db: Connection, wf_invocation_ids: Iterable[str]) -> None:
+    """End this file's invocations that a killed evaluation left running."""
+    for key in wf_invocation_ids:
+        if _is_own(db, key):
+            [end_time] = db.execute(_LAST_ACTIVITY, (key,)).fetchone()
+            block_writes.fail_running_nodes(db, key, _ABANDONED)
+            perform(block_writes.leave(key, {"end_time": end_time}, _ABANDONED), db)
+
+
+def load_for_scoring(
+    db: Connection, wf_invocation_id: str
+) -> tuple[WorkflowInvocation, dict[str | None, dict[str, Score]]]:
+    """The invocation, and the scores that each evaluator has given it before."""
+    earlier: dict[str | None, dict[str, Score]] = defaultdict(dict)
+    for row in reversed(scores.list_scores(db, wf_invocation_id)):
+        earlier[row.evaluator_id][row.name] = Score(row.value, row.comment)
+    return rows.load(db, INVOCATIONS, wf_invocation_id), earlier
+
+
+def save_scores(
+    invocation: WorkflowInvocation,
+    scorer: Scorer,
+    named: dict[str, Score],
+    node: BaseNode | None,
+    is_first: bool,
+) -> Write[Cost]:
+    """Store one scorer's results, and its node if it recorded anything. Returns what it cost."""
+    key, used = invocation.wf_invocation_id, node and pending_nodes.is_used(node)
+    shared = {"wf_invocation_id": key, "author": scorer.author, "evaluator_id": scorer.evaluator_id}
+    drafts = [
+        scores.new_draft(shared | {"name": name, "value": score.value, "comment": score.comment})
+        for name, score in named.items()
+    ]
+    save_node = job_for(save_scorer_node(node)) if node and used else None
+    db = yield
+    cost = save_node(db) if save_node else FREE
+    if cost != FREE:
+        drafts[0].stored["usd_cost"] = cost.usd_cost
+        for draft in drafts:
+            draft.put("source", "model")
+    for draft in drafts:
+        scores.insert(db, draft)
+    fitness = drafts[0].stored.get("value")
+    has_none_to_remove = fitness is None and invocation.evaluator_id is None
+    if is_first and not has_none_to_remove and _is_own(db, key):
+        changes = {"fitness": fitness, "evaluator_id": scorer.evaluator_id}
+        rows.apply(db, INVOCATIONS, rows.require(db, INVOCATIONS, key), changes)
+    return cost
+
+
+def save_scorer_node(node: BaseNode, error: BaseException | None = None) -> Write[Cost]:
+    """Store the node that a scorer ran in. Returns its cost, with that of the nodes inside it."""
+    store = job_for(pending_nodes.store(node, error))
+    db = yield
+    row = store(db)
+    since = stamp(row.start_time - timedelta(seconds=1))  # spans have a clock of their own
+    found = db.execute(_SCORER_COST, (row.wf_version_id, since, row.node_invocation_id))
+    return Cost(*found.fetchone())
+
+
+def copy_into_run(
+    db: Connection, outputs: Iterable[Output], metric: str, columns: dict[str, Any]
+) -> None:
+    """Give a run a free copy of each result that it reused, so that its rankings include them."""
+    for output in outputs:
+        original = rows.load(db, INVOCATIONS, output.wf_invocation_id)
+        latest = scores.list_scores(db, output.wf_invocation_id, name=metric, limit=1)
+        copy = invocations.create_workflow_invocation(
+            wf_invocation_id=new_id("wfi"),
+            wf_version_id=original.wf_version_id,
+            dataset_record_id=original.dataset_record_id,
+            status="completed",
+            fitness=latest[0].value if latest else original.fitness,
+            extras={MARK: {"repeat": output.repeat, "reused": output.wf_invocation_id}},
+            **columns,
+        )
+        perform(copy, db)
+
+
+def _is_own(db: Connection, wf_invocation_id: str) -> bool:
+    """A teammate's invocation can be scored, but not changed."""
+    return outbox.entry(db, (INVOCATIONS.name, wf_invocation_id)).relation != "pulled"

@@ -1,0 +1,82 @@
+"""Which edits count as a change of a task's or a scorer's code."""
+
+import itertools
+import linecache
+
+import pytest
+
+from lucky_local._evaluate.fingerprint import fingerprint
+
+CELLS = itertools.count()
+
+
+def defined(source, keep_source=True):
+    """The `f` that this source defines, as in a notebook's cell or at Python's prompt."""
+    name, scope = f"<cell {next(CELLS)}>", {"__name__": "__main__"}
+    if keep_source:
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    exec(compile(source, name, "exec"), scope)
+    return scope["f"]
+
+
+CLASS = """
+class C:
+ def __init__(s, n): s.n = n; s.calls = {}
+ def __call__(s, x):
+  s.calls += 1
+  return x > s.n
+f = C({})"""
+
+
+@pytest.mark.parametrize("keep_source", [True, False])
+@pytest.mark.parametrize(
+    "template",
+    [
+        "def f(x): return x > {}",
+        "f = lambda x: x > {}",
+        "def helper(x): return x > {}\ndef f(x): return helper(x)",
+        "LEAST = {}\ndef f(x): return x > LEAST",
+        "WORDS = ['a', 'b{}']\ndef f(x): return any(w in x for w in WORDS)",
+        "import re\nR = re.compile('a{}')\ndef f(x): return R.match(x)",
+        "def f(x, least={}): return x > least",
+        "def make(n): return lambda x: x > n\nf = make({})",
+        "import functools\nf = functools.partial(round, ndigits={})",
+        "import functools\n@functools.cache\ndef f(x): return x > {}",
+        CLASS.format(0, "{}"),
+        CLASS.format(0, "{}") + ".__call__",
+    ],
+)
+def test_these_count(template, keep_source):
+    one, same, other = (fingerprint(defined(template.format(n), keep_source)) for n in (1, 1, 2))
+    assert one == same != other
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "def f(x):\n return x  # comment {}",
+        "def other(): return {}\ndef f(x): return x",
+        "f, g = (lambda x: x), (lambda x: {})",
+        "calls = [{}]\ndef f(x): calls.append(x)",
+        "seen = dict(a={})\ndef f(x): seen[x] = 1",
+        "n = {}\ndef f(x):\n global n\n n += 1",
+        "API_KEY = 'key{}'\ndef f(x): return API_KEY",
+        "import threading\nclient = threading.local(); client.n = {}\ndef f(x): return client",
+        CLASS.format("{}", 1),
+    ],
+)
+def test_these_do_not(template):
+    assert fingerprint(defined(template.format(1))) == fingerprint(defined(template.format(2)))
+
+
+def test_recursion_and_cycles_end():
+    source = "loop = [{}]; loop += [loop]\ndef g(x): return f(x)\ndef f(x): return g(loop)"
+    assert fingerprint(defined(source.format(1))) != fingerprint(defined(source.format(2)))
+
+
+def test_of_a_tasks_settings_only_text_counts():
+    def of(prompt, debug):
+        source = f"PROMPT, DEBUG = {prompt!r}, {debug}\ndef f(x): return PROMPT, DEBUG"
+        return fingerprint(defined(source), text_only=True)
+
+    assert of("Be brief.", True) == of("Be brief.", False) != of("Think.", True)
