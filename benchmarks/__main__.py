@@ -12,6 +12,7 @@ from benchmarks.harness import NO_TELEMETRY, Comparison
 NAMES = (
     "writes",
     "breakdown",
+    "evaluate",
     "decorator",
     "startup",
     "scale",

@@ -51,6 +51,7 @@ def test_it_resumes_after_ctrl_c_and_after_a_failure_without_asking_twice(endpoi
         sys.executable,
         EXAMPLE,
         "--model=m",
+        "--concurrency=1",
         "--dataset=d",
         "--db=lab.db",
         "--base-url",
@@ -64,7 +65,7 @@ def test_it_resumes_after_ctrl_c_and_after_a_failure_without_asking_twice(endpoi
         first.send_signal(signal.SIGINT)
     assert first.returncode == 130
     second, third = (subprocess.run(command, capture_output=True, text=True) for _ in range(2))
-    assert (second.returncode, "direct: 2 to run" in second.stdout) == (1, True)
-    assert "On 4 cases, stepwise won 3, lost 0 and tied 1" in third.stdout
+    assert (second.returncode, "Ran 2 (1 failed), reused 2" in second.stdout) == (1, True)
+    assert "on 4 cases: won 3, lost 0, tied 1" in third.stdout
     assert endpoint.asked == 8 + 2
     assert b"not-to-be-stored" not in Path("lab.db").read_bytes()
