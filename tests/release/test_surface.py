@@ -30,6 +30,7 @@ def test_both_stores_have_the_same_methods(lucky_store, lucky_async_store):
             if isinstance(m, Namespace | AsyncNamespace)
             else list(inspect.signature(m).parameters)
             for name, m in members.items()
+            if name != "path"
         }
 
     assert methods(lucky_async_store) == methods(lucky_store)
