@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from lucky_schema import lenient
+from lucky_schema import jsonvalue, lenient
 from lucky_schema.errors import InvalidInput
 from lucky_schema.jsonvalue import Checked
 from lucky_schema.lenient import Warn
@@ -64,8 +64,9 @@ class Arguments:
         if not kept:
             return None
         # The repr of a connection or a client may show its key.
-        copy = lenient.checked(kept, "input", warn, show_objects=False).copy
-        return lenient.checked(_without_secrets(copy), "input", warn)
+        text, copy = lenient.checked(kept, "input", warn, show_objects=False)
+        copy = _without_secrets(copy, _redactor().may_change(text))
+        return Checked(jsonvalue.dumps(copy), copy)
 
 
 def _is_client(name: str, value: object) -> bool:
@@ -81,15 +82,17 @@ def _is_secret(name: str) -> bool:
     return words == "token" or _SECRET_NAME.search(words) is not None
 
 
-def _without_secrets(value: Any) -> Any:
+def _without_secrets(value: Any, may_hold_keys: bool) -> Any:
     """Masks members whose name says that they are secret, and text in a well-known key format."""
     if isinstance(value, str):
-        return _redactor().text(value) if _redactor().may_change(value) else value
+        return _redactor().text(value) if may_hold_keys else value
     if isinstance(value, list):
-        return [_without_secrets(item) for item in value]
+        return [_without_secrets(item, may_hold_keys) for item in value]
     if isinstance(value, dict):
         return {
-            name: MARK if item and len(name) < 100 and _is_secret(name) else _without_secrets(item)
+            name: MARK
+            if item and len(name) < 100 and _is_secret(name)
+            else _without_secrets(item, may_hold_keys)
             for name, item in value.items()
         }
     return value

@@ -21,6 +21,7 @@ from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.errors import InvalidInput
 from lucky_schema.ids import new_id
+from lucky_schema.jsonvalue import Checked
 from lucky_schema.kinds import ID
 from lucky_schema.tables import WorkflowVersion
 
@@ -61,9 +62,8 @@ class Recorder:
             return self._invocation(
                 self._database or default_store()._database, arguments, is_async
             )
-        given = outer._node_columns(
-            self.name, {"metadata": arguments and {"input": arguments.copy}}
-        )
+        metadata = arguments and Checked(f'{{"input":{arguments.text}}}', {"input": arguments.copy})
+        given = outer._node_columns(self.name, {"metadata": metadata})
         kind = recorded_blocks.RecordedAsyncNode if is_async else recorded_blocks.RecordedNode
         node = kind(_for_caller(outer._database, is_async), given)
         node._name = self.name

@@ -30,6 +30,8 @@ class VersionChoice:
         self._has_workflow = workflow_id is not None
         self._workflow_id = ID.encode(workflow_id or function_name, "workflow_id")[1]
         self._config: Mapping[str, Any] = _CONFIG
+        self._created = ""
+        """The ID that the config gives, which is the same in every store."""
         self._label: str | None = None
         if isinstance(version, WorkflowVersion):
             if workflow_id not in (None, version.workflow_id):
@@ -48,8 +50,10 @@ class VersionChoice:
         """The version's ID. Call it inside a write."""
         if stored := self._labelled(db):
             return stored.wf_version_id
-        create = versions.get_or_create(self._workflow_id, self._config, name=self._name)
-        return perform(create, db).wf_version_id
+        if self._label or not (self._created and rows.exists(db, VERSIONS, self._created)):
+            create = versions.get_or_create(self._workflow_id, self._config, name=self._name)
+            self._created = perform(create, db).wf_version_id
+        return self._created
 
     def _labelled(self, db: Connection) -> WorkflowVersion | None:
         stored = None

@@ -38,14 +38,10 @@ _CLOSE_POLL_SECONDS = 0.005
 
 def write(database: Database, make_job: Callable[[], Job[T]]) -> T:
     """`database.write`, retried while another program has the file locked."""
-    return _retried(lambda: database.write(make_job(), make_job))
-
-
-def _retried(attempt: Callable[[], T]) -> T:
     started = time.monotonic()
     while True:
         try:
-            return attempt()
+            return database.write(make_job(), make_job)
         except StorageError as error:
             _raise_unless_locked(error, started)
 
@@ -58,6 +54,15 @@ async def write_async(
     while True:
         try:
             return await database.write(job, despite_cancellation=despite_cancellation)
+        except StorageError as error:
+            _raise_unless_locked(error, started)
+
+
+def _write_or_defer(database: Database, make_job: Callable[[], Job[None]]) -> None:
+    started = time.monotonic()
+    while True:
+        try:
+            return database.write_or_defer(make_job)
         except StorageError as error:
             _raise_unless_locked(error, started)
 
@@ -145,7 +150,7 @@ class _Lifecycle(Generic[B]):
     def _write_end(self, database: Database, outcome: Outcome) -> None:
         make_job = partial(self._end_job, database, outcome)
         if outcome.may_be_in_finalizer:
-            _retried(partial(database.write_or_defer, make_job))
+            _write_or_defer(database, make_job)
         else:
             write(database, make_job)
 

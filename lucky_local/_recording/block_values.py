@@ -3,6 +3,7 @@
 IDs, times, roles and statuses are left to the usual checks: a wrong one is a bug in the caller.
 """
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -21,10 +22,11 @@ _SMALL_COLUMNS_BYTES = 4096
 def storable(table: Table[Any], given: Mapping[str, Any], warn: Warn) -> dict[str, Any]:
     """Private copies of the values that are not None. `fitted` must still be applied to them."""
     values: dict[str, Any] = {}
+    columns = table.columns
     for name, value in given.items():
         if value is None:
             continue
-        kind = column.kind if (column := table.columns.get(name)) else None
+        kind = column.kind if (column := columns.get(name)) else None
         if kind is JSON:
             if type(value) is not Checked:
                 value = lenient.checked(value, name, warn, MAX_ROW_BYTES)
@@ -37,7 +39,7 @@ def storable(table: Table[Any], given: Mapping[str, Any], warn: Warn) -> dict[st
         elif name == "conversation_id" and (value := _label(value, name, warn)) is None:
             continue
         elif kind is FLOAT and (value := _number(value, name, warn)) is None:
-            if "cost_status" in table.columns:
+            if "cost_status" in columns:
                 values["cost_status"] = "unknown"
             continue
         values[name] = value
@@ -90,6 +92,8 @@ def _label(value: object, name: str, warn: Warn) -> Any:
 
 
 def _number(value: Any, name: str, warn: Warn) -> Any:
+    if type(value) is float and math.isfinite(value):
+        return value
     with suppress(InvalidInput):
         return FLOAT.encode(value, name)[1]
     with suppress(Exception):  # such as "0.5", or an array of one number

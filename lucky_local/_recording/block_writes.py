@@ -187,7 +187,7 @@ def _end(
 
     def update(columns: dict[str, Any]) -> R:
         draft = table.draft(columns)
-        return rows.update(db, table, row_id, draft, rule_for(draft))
+        return rows.update(db, table, row_id, draft, rule_for(draft), stored)
 
     try:
         try:

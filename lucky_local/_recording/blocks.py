@@ -113,8 +113,15 @@ class BaseInvocation(Block):
         return self.row.wf_invocation_id
 
     def _results(self) -> dict[str, Any]:
-        names = ("usd_cost", "fitness", "actual_output", "feedback", "extras", "conversation_id")
-        return {"workflow_output": self.output} | {name: getattr(self, name) for name in names}
+        return {
+            "workflow_output": self.output,
+            "usd_cost": self.usd_cost,
+            "fitness": self.fitness,
+            "actual_output": self.actual_output,
+            "feedback": self.feedback,
+            "extras": self.extras,
+            "conversation_id": self.conversation_id,
+        }
 
     def _enter(self, warn: Warn) -> Write[WorkflowInvocation]:
         return block_writes.enter(self._given, warn)
@@ -152,8 +159,15 @@ class BaseNode(Block):
         return self.row.wf_invocation_id
 
     def _results(self) -> dict[str, Any]:
-        names = ("output", "usd_cost", "summary", "model", "files", "metadata", "extras")
-        return {name: getattr(self, name) for name in names}
+        return {
+            "output": self.output,
+            "usd_cost": self.usd_cost,
+            "summary": self.summary,
+            "model": self.model,
+            "files": self.files,
+            "metadata": self.metadata,
+            "extras": self.extras,
+        }
 
     def _enter(self, warn: Warn) -> Write[NodeInvocation]:
         return block_writes.enter_node(self._given, warn)

@@ -63,13 +63,16 @@ def checked(
     warnings: list[str] = []
     try:
         copy = _Exact(field, warnings.append).copy(value, 0)
-        result = Checked(jsonvalue.dumps(copy), copy)
+        text = jsonvalue.dumps(copy)
     except Exception:
-        result = None
-    if result is None or not _fits(result.text, room):
+        text = None
+    if text is not None and _fits(text, room):
+        result = Checked(text, copy)
+    else:
         result, warnings = _mended(value, field, room, show_objects)
-    for message in warnings and dict.fromkeys(warnings):
-        warn(message)
+    if warnings:
+        for message in dict.fromkeys(warnings):
+            warn(message)
     return result
 
 

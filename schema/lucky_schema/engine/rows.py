@@ -146,12 +146,13 @@ def update(
     row_id: object,
     draft: Draft,
     rule: Callable[[Record, Record], None] | None = None,
+    fetched: Record | None = None,
 ) -> R:
     """Apply what `draft` changes. `rule(stored, changes)` may refuse, or add to the changes.
 
-    If it raises, it has changed nothing.
+    `fetched` is the row, if the caller has just read it. If it raises, it has changed nothing.
     """
-    stored = require(db, table, row_id)
+    stored = fetched.copy() if fetched else require(db, table, row_id)
     if not (changes := changed(table, stored, draft.stored)):
         return table.load(stored.values())
     if rule:
