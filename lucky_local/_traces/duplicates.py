@@ -1,7 +1,7 @@
 """Recognises two spans that report the same model call, as two instrumentors do."""
 
 from collections.abc import Hashable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ from lucky_local._traces.prepared import PreparedSpan
 from lucky_local._traces.usage import STORED_USAGE, stored_usage
 from lucky_schema.kinds import TIME, stamp
 
-# Local servers and test doubles reuse response IDs, so the ID alone proves nothing.
-_MAX_APART = timedelta(seconds=10)
+# Local servers and test doubles reuse short response IDs, so with one the spans must overlap.
+_UNIQUE_ID_LENGTH = 20
+_MAX_APART = timedelta(seconds=60)
 _MAX_CANDIDATES = 50
 
-_CANDIDATES = f"""SELECT node_invocation_id, wf_invocation_id, end_time, node_id,
+_CANDIDATES = f"""SELECT node_invocation_id, wf_invocation_id, start_time, end_time, node_id,
         json_extract(metadata, '$.span.scope'), json_extract(metadata, '$.same_call_as'),
         {STORED_USAGE}
     FROM "NodeInvocation" WHERE response_id = ? AND end_time BETWEEN ? AND ?
@@ -36,12 +37,12 @@ def find_stored_twin(db: Connection, span: PreparedSpan) -> Twin | None:
     end = to_datetime(span.span.end)
     wanted = (span.call.response_id, stamp(end - _MAX_APART), stamp(end + _MAX_APART))
     found = []
-    for node, invocation, its_end, name, scope, copy_of, *numbers in db.execute(
-        _CANDIDATES, wanted
-    ):
-        usage, its_end = stored_usage(numbers), TIME.decode(its_end)
-        if not copy_of and _is_same_call(span, (scope or "", name), its_end, usage):
-            found.append((abs(its_end - end), Twin(node, invocation, usage)))
+    for row in db.execute(_CANDIDATES, wanted):
+        node, invocation, its_start, its_end, name, scope, copy_of = row[:7]
+        if copy_of or (scope or "", name) == _source(span):
+            continue
+        if _is_same_call(span, its_start, its_end, usage := stored_usage(row[7:])):
+            found.append((abs(TIME.decode(its_end) - end), Twin(node, invocation, usage)))
     return min(found, key=lambda each: each[0])[1] if found else None
 
 
@@ -54,8 +55,8 @@ def pairs_in(spans: list[PreparedSpan]) -> list[tuple[PreparedSpan, PreparedSpan
     for candidates in by_response.values():
         first = candidates[0]
         for span in candidates[1:]:
-            end = to_datetime(first.span.end)
-            if _is_same_call(span, (first.span.scope, first.node_id), end, first.call.usage):
+            is_other_source = _source(span) != _source(first)
+            if is_other_source and _is_same_call(span, first.start, first.end, first.call.usage):
                 pairs += [(first, span), (span, first)]
             else:
                 first = span
@@ -89,11 +90,17 @@ def _encloses(outer: PreparedSpan, inner: PreparedSpan) -> bool:
     return outer.span.end >= inner.span.end and outer.span.scope != inner.span.scope
 
 
-def _is_same_call(span: PreparedSpan, source: tuple[str, str], end: datetime, usage: Usage) -> bool:
-    """Compares with a span of the same response ID. `source` is its scope and name."""
+def _source(span: PreparedSpan) -> tuple[str, str]:
+    """Two spans with the same instrumentor and name are two calls."""
+    return span.span.scope, span.node_id
+
+
+def _is_same_call(span: PreparedSpan, start: str, end: str, usage: Usage) -> bool:
+    """Compares with the times and usage of a span that has the same response ID."""
     one, other = span.call.usage.get("output_tokens"), usage.get("output_tokens")
-    return (
-        source != (span.span.scope, span.node_id)
-        and abs(end - to_datetime(span.span.end)) <= _MAX_APART
-        and (one == other or not one or not other)
-    )
+    if one and other and one != other:
+        return False
+    if start <= span.end and span.start <= end:
+        return True
+    is_unique = len(span.call.response_id or "") >= _UNIQUE_ID_LENGTH
+    return is_unique and abs(TIME.decode(end) - TIME.decode(span.end)) <= _MAX_APART

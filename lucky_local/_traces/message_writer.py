@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from lucky_local._traces.prepared import PreparedMessage
 from lucky_schema.ids import derived_id
 
+_MAX_LEVELS = 50  # between two spans that report the same answer
 _AUTHOR = "CASE WHEN from_node_id IS NOT NULL THEN origin_invocation_id END"
 _STORED = f'SELECT msg_id, {_AUTHOR}, created_at FROM "Message" WHERE msg_id = ?'
 _ALL = f"""SELECT msg_id, {_AUTHOR}, created_at, role, payload FROM "Message"
@@ -149,9 +150,9 @@ class MessageWriter:
 
     def _path_up(self, node: str | None) -> Iterator[str]:
         """`node` and its ancestors, as far as stored nodes name them."""
-        seen = set()
-        while node is not None and node not in seen:
-            seen.add(node)
+        for _ in range(_MAX_LEVELS):
+            if node is None:
+                return
             yield node
             (node,) = self._db.execute(_PARENT, (node,)).fetchone() or (None,)
 

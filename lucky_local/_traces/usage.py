@@ -20,10 +20,12 @@ STORED_USAGE = ", ".join(
     )
 )
 _SPANS = f"""SELECT node_invocation_id, parent_node_invocation_id, end_time, {STORED_USAGE}
-    FROM "NodeInvocation" WHERE json_extract(metadata, '$.span.span_id') IS NOT NULL AND """
+    FROM "NodeInvocation" WHERE {{}} AND json_extract(metadata, '$.span.span_id') IS NOT NULL"""
 # A node that ended before a span began is neither inside it nor around it.
-_OF_INVOCATION = _SPANS + "wf_invocation_id = ? AND end_time >= ?"
-_WITHOUT_INVOCATION = _SPANS + "+wf_invocation_id IS NULL AND wf_version_id = ? AND start_time >= ?"
+_OF_INVOCATION = _SPANS.format("wf_invocation_id = ? AND end_time >= ?")
+_WITHOUT_INVOCATION = _SPANS.format(
+    "+wf_invocation_id IS NULL AND wf_version_id = ? AND start_time >= ?"
+)
 
 
 def stored_usage(columns: Sequence[float | None]) -> Usage:

@@ -143,11 +143,18 @@ def test_a_server_that_reuses_response_ids_is_paid_for_each_call(file_store, del
         span(2, 1, same, name="chat"),
         span(3, 1, same, name="chat"),
         span(4, 1, same | {"gen_ai.usage.output_tokens": 200}, name="longer"),
-        span(5, 1, same, name="later", at=(60, 61)),
+        span(5, 1, same, name="later", at=(3, 4)),
         root(),
     ]
     record(file_store, *deliver(spans))
     assert only_trace(file_store).input_tokens == 4000
+
+
+@each_delivery
+def test_a_long_response_id_identifies_a_call_across_skewed_clocks(file_store, deliver):
+    same = usage(**{"gen_ai.response.id": "chatcmpl-abcdefghijklmnopqrstuvwxyz012"})
+    record(file_store, *deliver([span(2, 1, same), span(3, 1, same, at=(5, 6)), root()]))
+    assert only_trace(file_store).input_tokens == 1000
 
 
 def test_spans_with_no_invocation_are_priced_and_keep_their_chat(file_store):
