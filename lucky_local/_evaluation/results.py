@@ -1,5 +1,7 @@
 """`store.results`: how every version did on a dataset, in summary and case by case."""
 
+import csv
+import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from lucky_local._core import frames
 from lucky_local._core.operation import store_method
+from lucky_local._core.spreadsheet import Cells
 from lucky_local._datasets.cases import CaseSet, cases_of
 from lucky_local._evaluation import metrics, outcomes, significance, splits
 from lucky_local._evaluation.case_results import CaseResult, case_results
@@ -99,6 +102,21 @@ class Results:
     def to_pandas(self) -> "pandas.DataFrame":
         """Return `records()` as a DataFrame. It needs pandas."""
         return frames.to_pandas(self.records())
+
+    def to_csv(self) -> str:
+        """Return `records()` as CSV. Text that a spreadsheet would run as a formula is escaped."""
+        text, cells, records = io.StringIO(), Cells(), self.records()
+        table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        table.writerows(map(cells.sanitize, record) for record in records[:1])
+        for record in records:
+            values = (_as_cell(value) for value in record.values())
+            table.writerow(map(cells.sanitize, values))
+        cells.warn_if_cut()
+        return text.getvalue()
+
+
+def _as_cell(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
 
 def flat_record(

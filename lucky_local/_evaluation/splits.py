@@ -1,6 +1,6 @@
 """Choosing the split that an answer is based on, so that training cases do not inflate it.
 
-The server's function `lucky_split_priority` repeats the order of preference.
+The server's `lucky_private.split_priority` repeats the order of preference.
 """
 
 import json

@@ -25,10 +25,10 @@ _Invocations = Query[WorkflowInvocation]
 
 @dataclass(frozen=True)
 class GenerationStats:
-    """One generation of a run. `best_score` is the mean of its top-ranked version.
+    """One generation of a run. `best_score` and `best_failed` are of its top-ranked version.
 
     `mean_score` is over the cases that its versions scored, and `failed` counts those that they
-    failed. These three are on `split`, while the invocations and the cost cover every split.
+    failed. These four are on `split`, while the invocations and the cost cover every split.
     """
 
     generation_id: str
@@ -43,6 +43,7 @@ class GenerationStats:
     start_time: datetime
     end_time: datetime | None
     failed: int = 0
+    best_failed: int = 0
     split: str | None = None
     estimated_usd_cost: float = 0.0
     unknown_cost_calls: int = 0
@@ -133,7 +134,22 @@ def top_versions(
         run_id = generation.run_id
     # The whole run decides the split, so that all its generations are ranked on the same one.
     chosen = _choose_split(db, Query(INVOCATIONS, run_id=run_id) if run_id else query, split)
-    entries = _rank(db, query, chosen, in_run=run_id is not None)
+    return _scores(db, _rank(db, query, chosen, in_run=run_id is not None), chosen, limit, offset)
+
+
+def score_of_latest(db: Connection, wf_version_id: str, invocations: int | None) -> VersionScore:
+    """A version's entry in `top_versions`, from only its latest invocations, or from all."""
+    latest = """rowid IN (SELECT rowid FROM "WorkflowInvocation" WHERE wf_version_id = ?
+        ORDER BY start_time DESC LIMIT ?)"""
+    query = Query(INVOCATIONS).where(latest, wf_version_id, page_bounds(invocations)[0])
+    chosen = _choose_split(db, query, None)
+    found = _scores(db, _rank(db, query, chosen, in_run=False), chosen, 1, 0)
+    return found[0] if found else VersionScore(wf_version_id, None, 0, 0, 0, 0.0)
+
+
+def _scores(
+    db: Connection, entries: list[_Entry], chosen: splits.Selection, limit: int | None, offset: int
+) -> list[VersionScore]:
     most_tested = max((entry.tested for entry in entries), default=0)
     page = entries[offset:][:limit]
     names = version_names.name_of(db, [entry.wf_version_id for entry in page])
@@ -203,6 +219,7 @@ def generation_stats(db: Connection, run_id: str) -> list[GenerationStats]:
                 unscored=sum(entry.unscored for entry in ran),
                 mean_score=outcomes.mean([value for entry in ran for value in entry.values]),
                 best_score=ran[0].mean if ran else None,
+                best_failed=ran[0].failed if ran else 0,
                 failed=sum(entry.failed for entry in ran),
                 split=chosen.split,
                 **outcomes.total([entry.spent for entry in ran])._asdict(),

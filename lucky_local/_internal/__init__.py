@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 from lucky_local._core import formatting
-from lucky_local._evaluation.comparison import SIGNIFICANT
+from lucky_local._evaluation import verdict
 from lucky_local._recording.trace_tree import seconds
 from lucky_local._store.asynchronous import AsyncStore
 from lucky_local._store.blocking import Store
@@ -24,7 +24,6 @@ from lucky_schema.engine.database import Database
 from lucky_schema.engine.jobs import Job, T
 
 __all__ = [
-    "SIGNIFICANT",
     "as_async",
     "async_database",
     "blocking_database",
@@ -38,6 +37,7 @@ __all__ = [
     "open_on_first_use",
     "resolve_task_id",
     "seconds",
+    "verdict",
 ]
 
 

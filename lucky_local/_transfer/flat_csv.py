@@ -3,29 +3,20 @@
 import codecs
 import csv
 import json
-import re
 from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
 from lucky_local._core.operation import store_method
+from lucky_local._core.spreadsheet import Cells
 from lucky_local._readers.text import FilePath
 from lucky_local._recording import cost_sql
 from lucky_local._recording.cost_sql import TOKENS_SQL
 from lucky_local._transfer import selection
 from lucky_local._transfer.atomic_file import replacing
 from lucky_local._transfer.exporting import ExportReport
-from lucky_schema.errors import warn
 from lucky_schema.kinds import TIME
 from lucky_schema.tables.workflows import SCORE_SQL
-
-MAX_CELL_LENGTH = 32_000
-"""In UTF-16 units. Excel holds 32,767, and spills the rest into the rows below."""
-_CUT = "…[cut]"
-
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
-_FORMULA = re.compile("[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
-_NEGATIVE = re.compile(r"-\d+(\.\d+)?([eE][-+]?\d+)?")
 
 _NODES = 'FROM "NodeInvocation" AS n WHERE n.wf_invocation_id = i.wf_invocation_id'
 _VERSION = 'FROM "WorkflowVersion" AS v WHERE v.wf_version_id = i.wf_version_id'
@@ -77,26 +68,6 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
-class _Cells:
-    def __init__(self) -> None:
-        self.cut = 0
-
-    def sanitize(self, value: object) -> object:
-        """Escape formulas and control characters, and truncate what a cell cannot hold."""
-        if not isinstance(value, str):
-            return value
-        text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", value[: MAX_CELL_LENGTH + 1])
-        if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text):
-            text = f"'{text}"
-        if (
-            len(text) > MAX_CELL_LENGTH // 2
-            and len(units := text.encode("utf-16-le")) > 2 * MAX_CELL_LENGTH
-        ):
-            self.cut += 1
-            return units[: 2 * MAX_CELL_LENGTH].decode("utf-16-le", "ignore") + _CUT
-        return text
-
-
 @store_method("files.export_csv")
 def export_csv(
     steps: Steps,
@@ -118,7 +89,7 @@ def export_csv(
         source = f'FROM "WorkflowInvocation" AS i WHERE {condition}'
         (total,) = db.execute(f"SELECT count(*) {source}", values).fetchone()
         sql = f"SELECT {', '.join(_COLUMNS.values())} {source} ORDER BY start_time, rowid"
-        cells = _Cells()
+        cells = Cells()
         with replacing(path, steps.path, force=force) as file:
             # Excel reads UTF-8 only after a byte-order mark. Quotes keep a semicolon in its cell.
             table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
@@ -128,11 +99,7 @@ def export_csv(
                 table.writerow(map(cells.sanitize, row.values()))
                 if done % REPORT_EVERY == 0:
                     report("Exporting", done, total)
-        if cells.cut:
-            warn(
-                f"{cells.cut:,} of the cells were cut to {MAX_CELL_LENGTH:,} characters, to fit a "
-                "spreadsheet. An export as JSON Lines holds them whole."
-            )
+        cells.warn_if_cut()
         return ExportReport(str(path), total, {"WorkflowInvocation": total})
 
     return steps.read(write)

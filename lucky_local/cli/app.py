@@ -18,6 +18,7 @@ _MODULES = (
     "runs",
     "diff",
     "compare",
+    "results",
     "datasets",
     "audits",
     "threads",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from lucky_local._internal import formatting
+from lucky_local.cli import output
 
 short = formatting.short
 
@@ -14,7 +15,9 @@ class Dollars(float):
         return formatting.dollars(float(self))
 
 
-class _MarkedDollars(Dollars):
+class _Marked(Dollars):
+    """A number with remarks in its text."""
+
     text: str
 
     def __format__(self, spec: str) -> str:
@@ -24,7 +27,7 @@ class _MarkedDollars(Dollars):
 def cost(*parts: Any) -> Dollars:
     """The sum of anything that has `usd_cost`, `estimated_usd_cost` and `unknown_cost_calls`."""
     totals = formatting.cost_totals(parts)
-    cell = _MarkedDollars(totals[0])
+    cell = _Marked(totals[0])
     cell.text = formatting.cost_text(*totals)
     return cell
 
@@ -36,6 +39,21 @@ class Seconds(float):
 
 def took(seconds: float | None) -> Seconds | None:
     return None if seconds is None else Seconds(seconds)
+
+
+def measured(value: float | None, metric: str) -> float | None:
+    """A metric's value in its unit."""
+    unit = {"usd_cost": Dollars, "seconds": Seconds}.get(metric, float)
+    return None if value is None else unit(value)
+
+
+def mean(value: float | None, failed: int) -> float | None:
+    """A mean, with the failed cases that it does not reflect."""
+    if not failed:
+        return value
+    cell = _Marked(value or 0)
+    cell.text = f"{output.cell(value)} ({failed:,} failed)"
+    return cell
 
 
 def preview(value: Any, width: int = 60) -> str | None:

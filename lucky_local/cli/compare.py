@@ -1,28 +1,29 @@
 """`lucky compare`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from lucky_local import Comparison, NotFound
-from lucky_local._internal import SIGNIFICANT
+from lucky_local import Comparison, FlippedCase, NotFound
+from lucky_local._internal import verdict
 from lucky_local.cli import output
-from lucky_local.cli.cells import Dollars, preview, short, took
-from lucky_local.cli.listing import resolve_id
+from lucky_local.cli.cells import cost, mean, measured, preview, short, took
+from lucky_local.cli.listing import Metric, Minimize, Split, resolve_id
 from lucky_local.cli.options import EXIT_INCOMPLETE, Db, Json, VersionA, VersionB, open_store
 
 app = typer.Typer()
-
-_NO_CASES = (
-    "The versions have no scored dataset case in common. Run both on the same cases, and record "
-    "dataset_record_id and fitness."
-)
 
 
 @app.command()
 def compare(
     a: VersionA,
     b: VersionB,
+    metric: Metric = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only on this dataset's current cases.")
+    ] = None,
+    split: Split = None,
+    minimize: Minimize = None,
     fail_if_worse: Annotated[
         bool,
         typer.Option(
@@ -38,47 +39,46 @@ def compare(
 ) -> None:
     """Compare version B with A on the dataset cases that both ran."""
     with open_store(db) as store:
-        found = store.compare(*(resolve_id(store, "WorkflowVersion", each) for each in (a, b)))
+        a, b = (resolve_id(store, "WorkflowVersion", each) for each in (a, b))
+        found = store.compare(a, b, metric=metric, dataset=dataset, split=split, minimize=minimize)
         shown = [*found.flipped[: found.lost][:limit], *found.flipped[found.lost :][::-1][:limit]]
         inputs = [store.datasets.load_record(f.dataset_record_id).workflow_input for f in shown]
     if as_json:
         output.as_json(found)
     else:
         _print_sides(found)
+        output.say()
+        _print_counts(found)
         if shown:
             output.say()
-            output.table(
-                ("FLIPPED", "A", "B", "INPUT", "INVOCATION OF A", "INVOCATION OF B"),
-                (
-                    (
-                        *("won" if f.won else "lost", f.a_score, f.b_score),
-                        *(preview(asked, 36), f.a_invocation_id, f.b_invocation_id),
-                    )
-                    for f, asked in zip(shown, inputs, strict=True)
-                ),
-            )
-            if hidden := len(found.flipped) - len(shown):
-                output.say(f"{hidden:,} more flipped. Raise --limit, or use --json.")
+            _print_flips(found, shown, inputs)
         if found.cases or not fail_if_worse:
-            output.say(f"\n{_verdict(found)}")
+            output.say("\n" + "\n".join(verdict.lines(found)))
     # A gate that had nothing to judge must not let a change through.
     if fail_if_worse and not found.cases:
-        raise NotFound(_NO_CASES)
+        raise NotFound(verdict.conclusion(found))
     if fail_if_worse and found.verdict == "worse":
         raise typer.Exit(EXIT_INCOMPLETE)
 
 
 def _print_sides(found: Comparison) -> None:
-    sides = {"A": found.a, "B": found.b}
     output.table(
         ("", "VERSION", "MEAN SCORE", "COST OF A PASS", "TIME A CASE"),
         (
-            (name, short(s.wf_version_id), s.mean_score, Dollars(s.usd_cost), took(s.mean_seconds))
-            for name, s in sides.items()
+            (
+                *(letter, side.name or short(side.wf_version_id)),
+                mean(measured(side.mean_score, found.metric), side.failed),
+                *(cost(side), took(side.mean_seconds)),
+            )
+            for letter, side in (("A", found.a), ("B", found.b))
         ),
     )
-    output.say()
+
+
+def _print_counts(found: Comparison) -> None:
     facts: list[tuple[str, object]] = [
+        ("Metric", f"{found.metric} ({'lower' if found.minimize else 'higher'} is better)"),
+        *([("Split", found.split)] if found.split else []),
         ("Cases", found.cases),
         ("Won by B", found.won),
         ("Lost by B", found.lost),
@@ -88,31 +88,35 @@ def _print_sides(found: Comparison) -> None:
         difference = f"{found.mean_difference:+.3g}"
         if found.interval:
             difference += " (95% interval {:+.3g} to {:+.3g})".format(*found.interval)
+        if found.a.failed or found.b.failed:
+            difference += " where both scored"
+        facts.append(("Mean difference", difference))
+    if found.cases:
         p_value = f"p = {found.p_value:.3g}" if found.p_value else "p < 1e-300"
-        facts += [("Mean difference", difference), ("Sign test", p_value)]
-    for name, side in sides.items():
+        facts.append(("Sequential test" if found.sequential else "Sign test", p_value))
+    for letter, side in (("A", found.a), ("B", found.b)):
         if side.unscored:
             unscored = output.count(side.unscored, "invocation")
-            facts.append(("Left out", f"{unscored} of {name} with no score"))
+            facts.append(("Not in the mean", f"{unscored} of {letter} with no score"))
         if side.unmatched:
             unmatched = output.count(side.unmatched, "case")
-            facts.append(("Left out", f"{unmatched} on which only {name} has a score"))
+            facts.append(("Left out", f"{unmatched} for which only {letter} has a result"))
     output.facts(facts)
 
 
-def _verdict(found: Comparison) -> str:
-    if found.mean_difference is None:
-        return _NO_CASES
-    if not found.flipped:
-        return "A and B scored the same on every case."
-    if found.verdict == "unclear":
-        return (
-            f"The difference may be noise: chance alone often splits cases {found.won:,} to "
-            f"{found.lost:,} or more unevenly (p is not below {SIGNIFICANT}). More cases may tell."
-        )
-    is_better = found.verdict == "better"
-    text = f"B is {found.verdict}: it {'wins' if is_better else 'loses'} more cases than chance "
-    text += "is likely to explain."
-    if (found.mean_difference > 0) != is_better:
-        text += f" But its mean score is no {'higher' if is_better else 'lower'}: read the flips."
-    return text
+def _print_flips(found: Comparison, shown: list[FlippedCase], inputs: list[Any]) -> None:
+    def score(value: float | None) -> object:
+        return "failed" if value is None else measured(value, found.metric)
+
+    output.table(
+        ("FLIPPED", "A", "B", "INPUT", "INVOCATION OF A", "INVOCATION OF B"),
+        (
+            (
+                *("won" if flip.won else "lost", score(flip.a_score), score(flip.b_score)),
+                *(preview(asked, 36), flip.a_invocation_id, flip.b_invocation_id),
+            )
+            for flip, asked in zip(shown, inputs, strict=True)
+        ),
+    )
+    if hidden := len(found.flipped) - len(shown):
+        output.say(f"{hidden:,} more flipped. Raise --limit, or use --json.")

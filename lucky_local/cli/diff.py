@@ -25,14 +25,15 @@ def diff(a: VersionA, b: VersionB, db: Db = None, as_json: Json = False) -> None
     """Show what version B changes against A, node by node."""
     with open_store(db) as store:
         found = store.diff(*(resolve_id(store, "WorkflowVersion", each) for each in (a, b)))
+        a, b = ([*store.version_names(each), each][0] for each in (found.a, found.b))
     if as_json:
         output.as_json(found)
     else:
+        output.say(f"- A  {a}\n+ B  {b}\n")
         print_diff(found)
 
 
 def print_diff(found: VersionDiff) -> None:
-    output.say(f"- A  {found.a}\n+ B  {found.b}\n")
     if found.same:
         output.say("They do not differ.")
         return

@@ -7,7 +7,7 @@ import typer
 
 from lucky_local._internal import seconds
 from lucky_local.cli import listing, output
-from lucky_local.cli.cells import cost, preview, short, took
+from lucky_local.cli.cells import cost, preview, took
 from lucky_local.cli.listing import (
     PAGE_SIZE,
     Limit,
@@ -30,7 +30,9 @@ def invocations(
         typer.Option(help="Only with this status."),
     ] = None,
     workflow: WorkflowFilter = None,
-    version: Annotated[str | None, typer.Option(metavar="ID", help="Only of this version.")] = None,
+    version: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Only of this version.")
+    ] = None,
     run: RunFilter = None,
     generation: Annotated[
         str | None, typer.Option(metavar="ID", help="Only of this generation.")
@@ -69,14 +71,20 @@ def invocations(
         )
         found, more = listing.page(matching, limit, offset)
         costs = store.invocation_costs(row.wf_invocation_id for row in found)
+        labels = listing.version_labels(store, (row.wf_version_id for row in found))
     if as_json:
-        output.as_json([vars(row) | {"score": row.score} for row in found])
+        output.as_json(
+            [
+                vars(row) | {"score": row.score} | costs[row.wf_invocation_id]._asdict()
+                for row in found
+            ]
+        )
     else:
         listing.table(
             ("INVOCATION", "VERSION", "STATUS", "STARTED", "TOOK", "SCORE", "COST", "INPUT"),
             (
                 (
-                    *(row.wf_invocation_id, short(row.wf_version_id), row.status, row.start_time),
+                    *(row.wf_invocation_id, labels[row.wf_version_id], row.status, row.start_time),
                     *(took(seconds(row)), row.score, cost(costs[row.wf_invocation_id])),
                     preview(row.workflow_input, 32),
                 )

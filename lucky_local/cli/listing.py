@@ -8,7 +8,7 @@ import typer
 
 from lucky_local import Store, VersionScore, WorkflowVersion
 from lucky_local.cli import output
-from lucky_local.cli.cells import Dollars
+from lucky_local.cli.cells import cost, mean, short
 from lucky_local.cli.options import parse_time
 
 T = TypeVar("T")
@@ -33,6 +33,20 @@ Since = Annotated[
 Until = Annotated[
     datetime | None,
     typer.Option(parser=parse_time, metavar="TIME", help="Up to, but not at, this."),
+]
+Metric = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A score's name, usd_cost or seconds. Default: the fitness."),
+]
+Split = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A split, or all. Default: validation, else test."),
+]
+Minimize = Annotated[
+    bool | None,
+    typer.Option(
+        "--minimize/--maximize", help="Whether lower is better. By default, for cost and time."
+    ),
 ]
 
 
@@ -67,18 +81,39 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], if_empty: st
         output.say(if_empty)
 
 
+def version_labels(store: Store, ids: Iterable[str | None]) -> dict[str | None, str]:
+    """Each version's name, or else the start of its ID."""
+    return {key: [*store.version_names(key), short(key)][0] for key in set(ids) if key}
+
+
 def score_of(store: Store, version: WorkflowVersion) -> VersionScore:
     """A version's score over all its invocations, if it has any."""
     found = store.evolution.top_versions(wf_version_id=version.wf_version_id)
     return found[0] if found else VersionScore(version.wf_version_id, None, 0, 0, 0, 0.0)
 
 
-def ranking(scores: list[VersionScore]) -> None:
+def ranking(scores: list[VersionScore], *, from_top: bool = True) -> None:
     table(
         ("VERSION", "MEAN SCORE", "CASES", "INVOCATIONS", "UNSCORED", "COST"),
         (
-            (s.wf_version_id, s.mean_score, s.cases, s.invocations, s.unscored, Dollars(s.usd_cost))
+            (
+                *(s.name or s.wf_version_id, mean(s.mean_score, s.failed)),
+                *(s.cases, s.invocations, s.unscored, cost(s)),
+            )
             for s in scores
         ),
         "No version has run.",
     )
+    if scores and scores[0].split:
+        output.note(f"Scores are on the split {scores[0].split}.")
+    if scores and from_top:
+        note_if_partly_tested(scores[0])
+
+
+def note_if_partly_tested(best: VersionScore) -> None:
+    if best.untested and best.cases:
+        most = best.cases + best.failed + best.untested
+        output.note(
+            f"{best.name or short(best.wf_version_id)} ranks first, but is only partly tested. "
+            f"Others ran up to {most:,} cases. Check its lead with `lucky compare`."
+        )

@@ -20,9 +20,11 @@ Db = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 VersionA = Annotated[
-    str, typer.Argument(metavar="A", help="The baseline version, or a unique prefix.")
+    str, typer.Argument(metavar="A", help="The baseline version: its name, ID or prefix.")
 ]
-VersionB = Annotated[str, typer.Argument(metavar="B", help="The new version, or a unique prefix.")]
+VersionB = Annotated[
+    str, typer.Argument(metavar="B", help="The new version: its name, ID or prefix.")
+]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SPAN = re.compile(

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import math
 import re
 import sys
 import warnings
@@ -42,12 +43,19 @@ def as_json(value: object) -> None:
 def _jsonable(value: object) -> Any:
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
-        return {field.alias or name: getattr(value, name) for name, field in fields.items()}
+        return {
+            field.alias or name: _spelled(getattr(value, name)) for name, field in fields.items()
+        }
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, datetime):
         return value.isoformat()
     raise TypeError(f"{type(value).__name__} cannot be printed as JSON")
+
+
+def _spelled(value: object) -> object:
+    """A score may be NaN or infinite, which JSON can only hold as text."""
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def cell(value: object) -> str:

@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 
 from lucky_local import EvolutionRun, GenerationStats, Store, VersionScore
 from lucky_local.cli import listing, output
-from lucky_local.cli.cells import Dollars, preview, short
+from lucky_local.cli.cells import cost, mean, preview
 from lucky_local.cli.listing import PAGE_SIZE, Limit, Offset, resolve_id
 from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_store
 
@@ -77,10 +77,11 @@ def show(
     with open_store(db) as store:
         row = store.find(run, table="EvolutionRun").row
         details = run_details(store, row.run_id, top)
+        labels = best_labels(store, details["generations"])
     if as_json:
         output.as_json({"run": row, **details})
     else:
-        print_run(row, **details)
+        print_run(row, labels, **details)
 
 
 def run_details(store: Store, run_id: str, top: int = _TOP) -> dict[str, Any]:
@@ -90,8 +91,15 @@ def run_details(store: Store, run_id: str, top: int = _TOP) -> dict[str, Any]:
     }
 
 
+def best_labels(store: Store, generations: list[GenerationStats]) -> dict[str | None, str]:
+    return listing.version_labels(store, (each.best_workflow_version_id for each in generations))
+
+
 def print_run(
-    run: EvolutionRun, generations: list[GenerationStats], top_versions: list[VersionScore]
+    run: EvolutionRun,
+    labels: dict[str | None, str],
+    generations: list[GenerationStats],
+    top_versions: list[VersionScore],
 ) -> None:
     output.say(f"Run {run.run_id}")
     facts = {
@@ -100,7 +108,7 @@ def print_run(
         "Status": run.status,
         "Started": run.start_time,
         "Ended": run.end_time,
-        "Cost": Dollars(sum(generation.usd_cost for generation in generations)),
+        "Cost": cost(*generations),
         "Notes": preview(run.notes, 200),
     }
     output.facts((label, value) for label, value in facts.items() if value is not None)
@@ -112,9 +120,9 @@ def print_run(
         ),
         (
             (
-                *(g.number, g.population, g.invocations, g.unscored, g.mean_score, g.best_score),
-                Dollars(g.usd_cost),
-                short(g.best_workflow_version_id or ("-" if g.end_time else "(not ended)")),
+                *(g.number, g.population, g.invocations, g.unscored),
+                *(mean(g.mean_score, g.failed), mean(g.best_score, g.best_failed), cost(g)),
+                labels.get(g.best_workflow_version_id, "-" if g.end_time else "(not ended)"),
             )
             for g in generations
         ),
@@ -129,13 +137,21 @@ def best(run: Run, db: Db = None, as_json: Json = False) -> None:
     """Print the DSL of a run's best version. It is JSON with or without --json."""
     with open_store(db) as store:
         run_id = resolve_id(store, "EvolutionRun", run)
-        version = store.evolution.best_version(run_id)
-        scores = store.evolution.top_versions(run_id, limit=None)
-    if scores and scores[0].cases:
-        mean, cases = output.cell(scores[0].mean_score), output.count(scores[0].cases, "case")
-        output.note(f"{version.wf_version_id} has a mean score of {mean} on {cases}.")
-        if (most := max(score.cases for score in scores)) > scores[0].cases:
-            output.note(f"Others ran up to {most:,} cases. Check its lead with `lucky compare`.")
+        top = next((each for each in store.evolution.top_versions(run_id) if each.cases), None)
+        if top:
+            version = store.load_workflow_version(top.wf_version_id)
+        else:
+            version = store.evolution.best_version(run_id)
+    if top:
+        score, cases = (
+            output.cell(mean(top.mean_score, top.failed)),
+            output.count(top.cases, "case"),
+        )
+        split = f" of the split {top.split}" if top.split else ""
+        output.note(
+            f"{top.name or top.wf_version_id} has a mean score of {score} on {cases}{split}."
+        )
+        listing.note_if_partly_tested(top)
     else:
         output.note(f"{version.wf_version_id} was named the best. No invocation has a score.")
     output.as_json(version.dsl)
@@ -157,7 +173,7 @@ def stop(run: Run, db: Db = None, as_json: Json = False) -> None:
 
 @app.command()
 def lineage(
-    version: Annotated[str, typer.Argument(metavar="VERSION", help="Its ID, or a unique prefix.")],
+    version: Annotated[str, typer.Argument(metavar="VERSION", help="Its name, ID or prefix.")],
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -165,10 +181,13 @@ def lineage(
     with open_store(db) as store:
         ancestors = store.evolution.lineage(resolve_id(store, "WorkflowVersion", version))
         line = [(each, listing.score_of(store, each)) for each in ancestors]
+        labels = listing.version_labels(store, (each.wf_version_id for each in ancestors))
     if as_json:
         output.as_json(
             [
-                vars(v) | {"parent_ids": v.parent_ids, "mean_score": s.mean_score, "cases": s.cases}
+                vars(v)
+                | {"parent_ids": v.parent_ids}
+                | {"mean_score": s.mean_score, "cases": s.cases, "failed": s.failed}
                 for v, s in line
             ]
         )
@@ -177,8 +196,10 @@ def lineage(
         ("VERSION", "OPERATION", "MEAN SCORE", "CASES", "PARENTS", "MESSAGE"),
         (
             (
-                *(short(v.wf_version_id), v.operation, score.mean_score, score.cases),
-                *(" + ".join(map(short, v.parent_ids)) or None, preview(v.commit_message)),
+                *(labels[v.wf_version_id], v.operation),
+                *(mean(score.mean_score, score.failed), score.cases),
+                " + ".join(labels.get(parent, parent) for parent in v.parent_ids) or None,
+                preview(v.commit_message),
             )
             for v, score in line
         ),

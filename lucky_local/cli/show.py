@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from lucky_local import Store, Trace, WorkflowVersion
+from lucky_local import InvocationScore, Store, Trace, WorkflowVersion
 from lucky_local._internal import formatting
 from lucky_local.cli import listing, output, runs
-from lucky_local.cli.cells import Dollars, cost, error_text, lines_of, preview, took
+from lucky_local.cli.cells import Dollars, cost, error_text, lines_of, mean, preview, took
 from lucky_local.cli.options import Db, Json, open_store
 from lucky_local.cli.tree import print_tree
 
@@ -30,12 +30,13 @@ def show(
     with open_store(db) as store:
         found = store.find(id_or_prefix, table=table)
         details = _details(store, found.table, found.row)
+        labels = runs.best_labels(store, details.get("generations", []))
     if as_json:
         output.as_json(vars(found) | details)
     elif found.table == "WorkflowInvocation":
-        _print_invocation(details["trace"], full)
+        _print_invocation(full, **details)
     elif found.table == "EvolutionRun":
-        runs.print_run(found.row, **details)
+        runs.print_run(found.row, labels, **details)
     elif found.table == "WorkflowVersion":
         _print_version(found.row, details, full)
     else:
@@ -45,12 +46,17 @@ def show(
 
 def _details(store: Store, table: str, row: Any) -> dict[str, Any]:
     if table == "WorkflowInvocation":
-        return {"trace": store.trace(row.wf_invocation_id)}
+        return {
+            "trace": store.trace(row.wf_invocation_id),
+            "scores": store.scores.list(row.wf_invocation_id, latest=True)[::-1],
+            "version_names": store.version_names(row.wf_version_id),
+        }
     if table == "EvolutionRun":
         return runs.run_details(store, row.run_id)
     if table == "WorkflowVersion":
         nodes = store.nodes.list_versions(row.wf_version_id)
-        return {"nodes": nodes, "score": listing.score_of(store, row)}
+        score = listing.score_of(store, row)
+        return {"nodes": nodes, "score": score, "names": store.version_names(row)}
     return {}
 
 
@@ -66,13 +72,15 @@ def _print_fields(fields: Iterable[tuple[str, Any]], in_full: bool) -> None:
     output.facts(pairs)
 
 
-def _print_invocation(trace: Trace, in_full: bool) -> None:
+def _print_invocation(
+    in_full: bool, trace: Trace, scores: list[InvocationScore], version_names: list[str]
+) -> None:
     row = trace.invocation
     has_tokens = trace.input_tokens or trace.output_tokens
     tokens = f"{trace.input_tokens:,} in, {trace.output_tokens:,} out"
     output.say(f"Invocation {row.wf_invocation_id}")
     fields = {
-        "Version": row.wf_version_id,
+        "Version": ", ".join(version_names) or row.wf_version_id,
         "Run": row.run_id,
         "Case": row.dataset_record_id,
         "Conversation": row.conversation_id,
@@ -84,14 +92,23 @@ def _print_invocation(trace: Trace, in_full: bool) -> None:
         "Score": trace.score,
         "Fitness": row.fitness if in_full or trace.score is None else None,
         "Input": row.workflow_input,
-        "Output": row.workflow_output,
-        "Actual": None if row.actual_output == row.workflow_output else row.actual_output,
+        "Output": row.answer,
+        "Actual": None if row.actual_output == row.answer else row.actual_output,
         "Expected": row.expected_output,
         "Feedback": row.feedback,
         "Error": error_text(trace.error, in_full),
     }
     _print_fields(fields.items(), in_full)
     output.say()
+    if scores:
+        output.table(
+            ("SCORE", "VALUE", "SOURCE", "AUTHOR", "COMMENT"),
+            (
+                (s.name, s.value, s.source, s.author, s.comment if in_full else preview(s.comment))
+                for s in scores
+            ),
+        )
+        output.say()
     print_tree(trace, in_full)
     if trace.estimated_usd_cost:
         output.say("\n~ marks a cost that is estimated from tokens.")
@@ -106,9 +123,11 @@ def _print_invocation(trace: Trace, in_full: bool) -> None:
 def _print_version(version: WorkflowVersion, details: dict[str, Any], in_full: bool) -> None:
     score = details["score"]
     ran = f"{score.invocations:,}" + (f" ({score.unscored:,} unscored)" if score.unscored else "")
-    scored = f"{output.cell(score.mean_score)} on {output.count(score.cases, 'case')}"
+    average = output.cell(mean(score.mean_score, score.failed))
+    scored = f"{average} on {output.count(score.cases, 'case')}"
     output.say(f"Version {version.wf_version_id}")
     fields = {
+        "Name": ", ".join(details["names"]) or None,
         "Workflow": version.workflow_id,
         "Message": version.commit_message,
         "Operation": version.operation,
@@ -116,8 +135,9 @@ def _print_version(version: WorkflowVersion, details: dict[str, Any], in_full: b
         "Generation": version.generation_id,
         "Created": version.created_at,
         "Invocations": ran,
-        "Mean score": scored if score.cases else None,
-        "Cost": Dollars(score.usd_cost),
+        "Mean score": scored if score.cases or score.failed else None,
+        "Split": score.split,
+        "Cost": cost(score),
         "DSL": version.dsl if in_full or not details["nodes"] else None,
     }
     _print_fields(fields.items(), in_full)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lucky_local.cli import listing, output
-from lucky_local.cli.cells import preview, short
+from lucky_local.cli.cells import preview
 from lucky_local.cli.listing import (
     PAGE_SIZE,
     Limit,
@@ -39,13 +39,14 @@ def workflows(
             for workflow in found
             for version in store.list_versions(workflow.wf_id, limit=1)
         }
+        labels = listing.version_labels(store, latest.values())
     if as_json:
         output.as_json([vars(w) | {"latest_version_id": latest.get(w.wf_id)} for w in found])
     else:
         listing.table(
             ("WORKFLOW", "CREATED", "LATEST VERSION", "DESCRIPTION"),
             (
-                (w.wf_id, w.created_at, short(latest.get(w.wf_id, "-")), preview(w.description))
+                (w.wf_id, w.created_at, labels.get(latest.get(w.wf_id)), preview(w.description))
                 for w in found
             ),
             "No workflows. `lucky workflows import FILE` adds one, and `lucky demo` shows more.",
@@ -96,7 +97,7 @@ def versions(
         str | None, typer.Argument(metavar="[WORKFLOW]", help="Only of this workflow.")
     ] = None,
     top: Annotated[
-        bool, typer.Option("--top", help="Rank those that have run by mean score.")
+        bool, typer.Option("--top", help="Rank those that have run, best first.")
     ] = False,
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
@@ -111,16 +112,19 @@ def versions(
             scores, more = listing.page(ranked, limit, offset)
         else:
             found, more = listing.page(partial(store.list_versions, workflow_id), limit, offset)
+            names = {v.wf_version_id: store.version_names(v) for v in found}
     if as_json:
-        output.as_json(scores if top else found)
+        output.as_json(
+            scores if top else [vars(v) | {"names": names[v.wf_version_id]} for v in found]
+        )
     elif top:
-        listing.ranking(scores)
+        listing.ranking(scores, from_top=not offset)
     else:
         listing.table(
             ("VERSION", "WORKFLOW", "CREATED", "OPERATION", "MESSAGE"),
             (
                 (
-                    v.wf_version_id,
+                    ", ".join(names[v.wf_version_id]) or v.wf_version_id,
                     v.workflow_id,
                     v.created_at,
                     v.operation,

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -19,7 +20,7 @@ from lucky_local import InvalidInput, Store
 from lucky_local._internal import blocking_database
 from lucky_local.ui import _formats
 from lucky_local.ui._changes import changed_words
-from lucky_local.ui._queries import sync_summary
+from lucky_local.ui._queries import overview, sync_summary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,7 +43,14 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(_formats.FILTERS)
+_version_names: ContextVar[Callable[[str], str | None]] = ContextVar("version_names")
+
+
+def _version_label(wf_version_id: str) -> str:
+    return _version_names.get()(wf_version_id) or wf_version_id
+
+
+_TEMPLATES.filters.update(_formats.FILTERS, version_label=_version_label)
 _TEMPLATES.globals.update(url=url, changed_words=changed_words)
 
 
@@ -125,4 +133,9 @@ class PageContext:
         return {"path": self.path, "sync_state": self.read(sync_summary.sync_state)}
 
     def show(self, template: str, /, **values: Any) -> Response:
-        return render(self.request, template, **self.layout_values(), **values)
+        # A context variable, because imported macros do not see a page's values.
+        token = _version_names.set(cache(partial(self.read, overview.version_name)))
+        try:
+            return render(self.request, template, **self.layout_values(), **values)
+        finally:
+            _version_names.reset(token)

@@ -1,10 +1,14 @@
 """`store.results`, `lucky results`, and the way into pandas."""
 
+import csv
+import math
+
+import pandas
 import pytest
 
 import lucky_local
 from lucky_local import InvalidInput, NotFound
-from tests.recorded import at, ran
+from tests.recorded import add_node, add_run, add_scored, add_splits, at, ran
 
 
 def fill(store):
@@ -79,3 +83,72 @@ def test_any_list_goes_into_pandas_in_one_line(file_store):
     assert lucky_local.to_pandas([]).empty
     with pytest.raises(InvalidInput, match="a list of rows"):
         lucky_local.to_pandas(store.load_workflow_version("cot"))
+
+
+def test_the_command_ranks_versions_and_says_that_the_first_is_partly_tested(file_store, command):
+    fill(file_store)
+    printed = command("results", "sums")
+    assert printed.rows[3][:7] == ["cot", "1.000", "0.342", "to", "1.000", "2", "1"]
+    assert printed.rows[4][:2] == ["plain", "0.250"]
+    assert "cot ranks first, but has no result for 1 of the 4 cases" in printed.out
+    assert command("results", "sums", "--metric", "seconds").rows[3][:3] == ["plain", "2", "s"]
+    found = command("results", "sums", "--version", "plain", "--json").json
+    assert [(each["name"], each["mean"]) for each in found["versions"]] == [("plain", 0.25)]
+
+
+def test_the_command_gives_cases_as_a_table_json_and_csv(file_store, command):
+    fill(file_store)
+    page = command("results", "sums", "--cases", "--limit", 1, "--offset", 2)
+    assert page.rows[1][:3] == ["=2+2", "cot", "failed"]
+    assert "--offset 3" in page.err
+    assert len(command("results", "sums", "--cases", "--json").json) == 7
+    rows = list(csv.DictReader(command("results", "sums", "--cases", "--csv").out.splitlines()))
+    assert len(rows) == 7
+    assert [rows[0][key] for key in ("input", "name", "correct")] == ["'=0+0", "cot", "1.0"]
+    command("results", "sums", "--csv", "--json", code=2)
+
+
+def test_the_command_names_the_split_that_it_chose(file_store, command):
+    splits = add_splits(file_store, train=1, val=1)
+    assert "No version has run sums (2 cases)" in command("results", "sums").out
+    add_scored(file_store, "v1", splits["train"] + splits["val"], [1, 0])
+    printed = command("results", "sums")
+    assert printed.rows[3][:2] == ["v1", "0.000"]
+    assert "results on val. --split takes train, val, all" in printed.err
+    assert command("results", "sums", "--split", "train").rows[3][:2] == ["v1", "1.000"]
+
+
+def test_commands_take_names_and_show_them_and_failures_beside_means(file_store, command):
+    store, place = fill(file_store), add_run(file_store)
+    invocation = ran(store, "cot", 1, **place)
+    store.scores.add(invocation, "tone", math.nan, comment="Rude")
+    store.evolution.complete_generation(place["generation_id"], best_workflow_version_id="cot")
+    for words in (
+        *("compare plain cot", "diff plain cot", "lineage cot", "versions", "versions --top"),
+        *("workflows", "runs run_1", "invocations --version cot", f"show {invocation}"),
+    ):
+        printed = command(*words.split()).out
+        assert "cot" in printed
+        assert "wf_ver_" not in printed
+    for words in ("compare plain cot", "lineage cot", "versions --top", "show cot"):
+        assert "1.000 (1 failed)" in command(*words.split()).out
+    assert command("show", invocation, "--json").json["scores"][0]["value"] == "NaN"
+
+
+def test_compare_takes_a_metric_a_dataset_and_a_direction(file_store, command):
+    fill(file_store)
+    flags = ("--metric", "correct", "--dataset", "sums", "--json")
+    assert command("compare", "plain", "cot", *flags).json["won"] == 1
+    assert command("compare", "plain", "cot", *flags, "--minimize").json["won"] == 0
+    printed = command("compare", "plain", "cot", "--metric", "usd_cost").out
+    assert "usd_cost (lower is better)" in printed
+    assert "B failed on 1 case" in printed
+
+
+def test_a_list_shows_the_cost_that_the_invocations_own_page_shows(file_store, command):
+    add_scored(file_store, "v1", [None], [1], name="wfi_1")
+    add_node(file_store, "call", usd_cost=0.5)
+    assert "$0.5000" in command("invocations").out
+    assert command("invocations", "--json").json[0]["usd_cost"] == 0.5
+    file_store.files.export_csv("all.csv")
+    assert pandas.read_csv("all.csv").usd_cost[0] == file_store.trace("wfi_1").usd_cost == 0.5

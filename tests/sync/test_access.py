@@ -13,7 +13,8 @@ from tests.samples import add_invocation, add_version
 from tests.sync.records import fill_every_table, say, start
 from tests.sync.sides import TEAM, assert_same, ids, on_server, set_aside
 
-VIEWS = ("lucky_generation_stats", "lucky_cost")
+VIEWS = ("lucky_generation_stats", "lucky_cost", "lucky_invocation_results", "lucky_case_results")
+VIEWS += ("lucky_scores", "lucky_version_names")
 MESSAGE = {"msg_id": "x", "wf_invocation_id": "wfi_1", "role": "user", "payload": {}, "seq": 9}
 NODE = {
     "node_invocation_id": "x",

@@ -39,9 +39,11 @@ class Lineage(NamedTuple):
 def lineage(
     members: Sequence[Member], scores: Mapping[str, float | None], best_id: str | None
 ) -> Lineage:
-    def rank(version_id: str) -> tuple[bool, bool, float]:
-        score = scores.get(version_id)
-        return version_id != best_id, score is None, -(score or 0)
+    """`scores` come best first."""
+    ranks = {version_id: place for place, version_id in enumerate(scores)}
+
+    def rank(version_id: str) -> tuple[bool, int]:
+        return version_id != best_id, ranks.get(version_id, len(ranks))
 
     columns = defaultdict(list)
     for member in sorted(members, key=lambda member: rank(member.wf_version_id)):

@@ -3,6 +3,7 @@
 from starlette.responses import RedirectResponse, Response
 
 from lucky_local import InvalidInput
+from lucky_local._internal import verdict
 from lucky_local.ui._context import PageContext, slices_of, url
 
 
@@ -18,7 +19,8 @@ def compare(context: PageContext) -> Response:
     if not all(given):
         return context.show("compare.html", ids=given, choices=choices, result=None)
     a, b = (store.find(str(each), table="WorkflowVersion") for each in given)
-    result = store.compare(a.id, b.id)
+    metric, dataset, split = map(context.get, ("metric", "dataset", "split"))
+    result = store.compare(a.id, b.id, metric=metric, dataset=dataset, split=split)
     won = context.choice("show", {"won": True, "lost": False})
     flipped = [flip for flip in result.flipped if won in (None, flip.won)]
     page = context.paged(slices_of(flipped), 20)
@@ -28,6 +30,7 @@ def compare(context: PageContext) -> Response:
         ids=[a.id, b.id],
         choices=choices,
         result=result,
+        caveats=verdict.caveats(result),
         versions=[a.row, b.row],
         diff=store.diff(a.id, b.id),
         page=page,

@@ -14,6 +14,8 @@ _SHOWN_AT = {
     "NodeInvocation": ("/invocation", "id", "wf_invocation_id"),
     "Message": ("/invocation", "id", "wf_invocation_id"),
     "WorkflowInvocationEval": ("/invocation", "id", "wf_inv_id"),
+    "InvocationScore": ("/invocation", "id", "wf_invocation_id"),
+    "VersionName": ("/version", "id", "wf_version_id"),
     "EvolutionRun": ("/run", "id", "run_id"),
     "Generation": ("/run", "id", "run_id"),
     "DataSet": ("/dataset", "id", "dataset_id"),

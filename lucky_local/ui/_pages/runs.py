@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from lucky_local import Conflict, NotFound
+from lucky_local import Conflict, NotFound, VersionScore
+from lucky_local._internal import formatting
 from lucky_local.ui._context import PageContext, download, slices_of, url
 from lucky_local.ui._drawing.chart import chart
 from lucky_local.ui._drawing.lineage import SHADES, lineage
@@ -44,13 +45,20 @@ def run(context: PageContext) -> Response:
         members={member.wf_version_id: member for member in members},
         best_id=best_id,
         best_score=best_id and scores.get(best_id),
-        few_cases=ranked[0].cases if any(v.cases > ranked[0].cases for v in ranked) else None,
+        best_caveat=_caveat(ranked[0]) if ranked and ranked[0].cases else None,
+        highest=max((each.mean_score or 0 for each in ranked), default=1),
         first_id=next(iter(drawn.dots), None),
         lineage=drawn,
+        failed={each.wf_version_id: each.failed for each in ranked},
         shades=SHADES,
         score_chart=chart(numbers, lines, score, caption="Generation {}"),
         cost_chart=chart(numbers, costs, money, from_zero=True, caption="Generation {}"),
     )
+
+
+def _caveat(best: VersionScore) -> str:
+    partly = [f"on only {formatting.count(best.cases, 'case')}"] if best.untested else []
+    return ", ".join([*partly, *([f"{best.failed:,} failed"] if best.failed else [])])
 
 
 def best(context: PageContext) -> Response:

@@ -44,19 +44,21 @@ def workflow(context: PageContext) -> Response:
 def version(context: PageContext) -> Response:
     store = context.store
     found = store.load_workflow_version(context.id)
-    nodes = store.nodes.list_versions(context.id)
+    version_id = found.wf_version_id
+    nodes = store.nodes.list_versions(version_id)
     entry = found.dsl.get("entryNodeId") if isinstance(found.dsl, dict) else None
-    children = context.read(overview.children, context.id, _MAX_CHILDREN + 1)
+    children = context.read(overview.children, version_id, _MAX_CHILDREN + 1)
     return context.show(
         "version.html",
         version=found,
         generation=found.generation_id and context.read(overview.generation, found.generation_id),
-        results=_results(context, [context.id])[context.id],
+        names=store.version_names(found),
+        results=_results(context, [version_id])[version_id],
         nodes=nodes,
         places={node.node_id: place for place, node in enumerate(nodes)},
         entry=entry,
         graph=graph(nodes, entry),
-        diffs=[store.diff(parent_id, context.id) for parent_id in found.parent_ids],
+        diffs=[store.diff(parent_id, version_id) for parent_id in found.parent_ids],
         children=children[:_MAX_CHILDREN],
         more_children=len(children) > _MAX_CHILDREN,
     )

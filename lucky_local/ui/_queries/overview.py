@@ -8,15 +8,16 @@ from typing import NamedTuple
 from lucky_local._audits.lag import lag_over_time as lag_over_time
 from lucky_local._audits.values import IS_DECISION
 from lucky_local._datasets import summaries
+from lucky_local._evolution import rankings
 from lucky_local._evolution.runs import GENERATIONS
-from lucky_local._recording import cost_sql
+from lucky_local._recording import version_names
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
 from lucky_schema.kinds import TIME, Stored
 from lucky_schema.tables import Generation, Workflow, WorkflowInvocation, WorkflowVersion
-from lucky_schema.tables.workflows import FINISHED, SCORE_SQL
+from lucky_schema.tables.workflows import FINISHED
 
 MAX_COUNT = 1000
 STATUSES = ("queued", "running", *FINISHED)
@@ -61,28 +62,18 @@ def records_in(db: Connection, dataset_id: str) -> Count:
 class Results(NamedTuple):
     """Of a version's invocations: all of them, or if `is_partial` the latest."""
 
-    invocations: int
-    unscored: int
-    failed: int
-    mean_score: float | None
-    usd_cost: float
-    estimated_usd_cost: float
-    unknown_cost_calls: int
+    score: rankings.VersionScore
     is_partial: bool
 
 
 def results(db: Connection, wf_version_id: str, most: int | None) -> Results:
-    latest = 'FROM "WorkflowInvocation" AS i WHERE wf_version_id = ?1 ORDER BY start_time DESC'
-    sql = f"""WITH latest AS MATERIALIZED (
-            SELECT {SCORE_SQL} AS score, status, {cost_sql.invocation_cost("i")} AS cost,
-                {cost_sql.estimated_cost("i")} AS estimated,
-                {cost_sql.unknown_cost_calls("i")} AS unknown
-            {latest} LIMIT coalesce(?2, -1))
-        SELECT count(*), count(*) - count(score), count(*) FILTER (WHERE status = 'failed'),
-            avg(score), total(cost), total(estimated), coalesce(sum(unknown), 0),
-            ?2 IS NOT NULL AND (SELECT 1 {latest} LIMIT 1 OFFSET coalesce(?2, 0)) IS NOT NULL
-        FROM latest"""
-    return Results(*db.execute(sql, (wf_version_id, most)).fetchone())
+    more = 'SELECT 1 FROM "WorkflowInvocation" WHERE wf_version_id = ? LIMIT 1 OFFSET ?'
+    is_partial = most is not None and db.execute(more, (wf_version_id, most)).fetchone()
+    return Results(rankings.score_of_latest(db, wf_version_id, most), bool(is_partial))
+
+
+def version_name(db: Connection, wf_version_id: str) -> str | None:
+    return version_names.name_of(db, [wf_version_id]).get(wf_version_id)
 
 
 def children(db: Connection, wf_version_id: str, limit: int) -> list[WorkflowVersion]:
