@@ -57,11 +57,11 @@ if _typing.TYPE_CHECKING:
     )
     from lucky_local._datasets.versions import DatasetImport
     from lucky_local._decorator.record import current, record
-    from lucky_local._evaluate.report import EvaluationReport
-    from lucky_local._evaluate.scorers import Score
     from lucky_local._evaluation.case_results import CaseResult
     from lucky_local._evaluation.comparison import ComparedVersion, Comparison, FlippedCase
     from lucky_local._evaluation.results import MetricSummary, Results, VersionResult
+    from lucky_local._evaluation.runner.report import EvaluationReport
+    from lucky_local._evaluation.runner.scorers import Score
     from lucky_local._evolution.rankings import GenerationStats, VersionScore
     from lucky_local._evolution.version_diff import FieldChange, NodeDiff, VersionDiff
     from lucky_local._maintenance.cleanup import CleanupReport
@@ -108,8 +108,8 @@ _LAZY = {
     ),
     "lucky_local._datasets.versions": ("DatasetImport",),
     "lucky_local._decorator.record": ("current", "record"),
-    "lucky_local._evaluate.report": ("EvaluationReport",),
-    "lucky_local._evaluate.scorers": ("Score",),
+    "lucky_local._evaluation.runner.report": ("EvaluationReport",),
+    "lucky_local._evaluation.runner.scorers": ("Score",),
     "lucky_local._evaluation.case_results": ("CaseResult",),
     "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
     "lucky_local._evaluation.results": ("MetricSummary", "Results", "VersionResult"),

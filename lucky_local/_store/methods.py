@@ -1702,7 +1702,7 @@ class StoreMethods(Namespace):
         version that has results on these cases, the report has the comparison, and `stop_early=True`
         stops as soon as its verdict is certain.
         """
-        from lucky_local._evaluate.evaluate import evaluate
+        from lucky_local._evaluation.runner.evaluate import evaluate
 
         return run_blocking(
             self._database,

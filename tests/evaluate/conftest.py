@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from lucky_local._evaluate import worker
+from lucky_local._evaluation.runner import worker
 
 
 class Lab:

@@ -5,7 +5,7 @@ import linecache
 
 import pytest
 
-from lucky_local._evaluate.fingerprint import fingerprint
+from lucky_local._evaluation.runner.fingerprint import fingerprint
 
 CELLS = itertools.count()
 

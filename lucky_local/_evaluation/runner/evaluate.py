@@ -7,19 +7,19 @@ from typing import Any
 
 from lucky_local._core.formatting import count
 from lucky_local._core.operation import store_method
-from lucky_local._evaluate.early_stop import EarlyStop
-from lucky_local._evaluate.fingerprint import fingerprint
-from lucky_local._evaluate.lock import evaluation_lock
-from lucky_local._evaluate.plan import Plan
-from lucky_local._evaluate.progress import progress_bar
-from lucky_local._evaluate.report import EvaluationReport, make_report
-from lucky_local._evaluate.scheduler import Scheduler
-from lucky_local._evaluate.scorers import Scorer
-from lucky_local._evaluate.setup import Setup
-from lucky_local._evaluate.threads import Threads
-from lucky_local._evaluate.totals import Totals
-from lucky_local._evaluate.user_function import UserFunction
-from lucky_local._evaluate.worker import Worker
+from lucky_local._evaluation.runner.early_stop import EarlyStop
+from lucky_local._evaluation.runner.fingerprint import fingerprint
+from lucky_local._evaluation.runner.lock import evaluation_lock
+from lucky_local._evaluation.runner.plan import Plan
+from lucky_local._evaluation.runner.progress import progress_bar
+from lucky_local._evaluation.runner.report import EvaluationReport, make_report
+from lucky_local._evaluation.runner.scheduler import Scheduler
+from lucky_local._evaluation.runner.scorers import Scorer
+from lucky_local._evaluation.runner.setup import Setup
+from lucky_local._evaluation.runner.threads import Threads
+from lucky_local._evaluation.runner.totals import Totals
+from lucky_local._evaluation.runner.user_function import UserFunction
+from lucky_local._evaluation.runner.worker import Worker
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import FLOAT, Integer, refuse

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Literal
 
 from lucky_local._datasets.cases import Case, CaseSet
-from lucky_local._evaluate.early_stop import EarlyStop
-from lucky_local._evaluate.plan import Job, Plan
-from lucky_local._evaluate.progress import Show
-from lucky_local._evaluate.totals import MAX_FAILURES
-from lucky_local._evaluate.worker import Worker
+from lucky_local._evaluation.runner.early_stop import EarlyStop
+from lucky_local._evaluation.runner.plan import Job, Plan
+from lucky_local._evaluation.runner.progress import Show
+from lucky_local._evaluation.runner.totals import MAX_FAILURES
+from lucky_local._evaluation.runner.worker import Worker
 
 Stopped = Literal["budget", "failures", "decided"]
 

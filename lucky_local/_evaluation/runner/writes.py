@@ -7,9 +7,9 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.operation import Write, job_for, perform
-from lucky_local._evaluate.plan import MARK, Output
-from lucky_local._evaluate.scorers import Score, Scorer
 from lucky_local._evaluation import evals, scores
+from lucky_local._evaluation.runner.plan import MARK, Output
+from lucky_local._evaluation.runner.scorers import Score, Scorer
 from lucky_local._recording import block_writes, cost_sql, invocations, pending_nodes
 from lucky_local._recording.blocks import BaseNode
 from lucky_local._recording.invocation_costs import Cost

@@ -9,18 +9,18 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from lucky_local._core import frames
-from lucky_local._evaluate import report_text
-from lucky_local._evaluate.early_stop import EarlyStop
-from lucky_local._evaluate.plan import Plan
-from lucky_local._evaluate.scheduler import Stopped
-from lucky_local._evaluate.scorers import Scorer
-from lucky_local._evaluate.setup import Setup
-from lucky_local._evaluate.totals import Totals
 from lucky_local._evaluation import outcomes
 from lucky_local._evaluation.case_results import CaseResult, case_results
 from lucky_local._evaluation.comparison import Comparison, compare_on
 from lucky_local._evaluation.ranking_rule import Tally
 from lucky_local._evaluation.results import MetricSummary, flat_record, summarize
+from lucky_local._evaluation.runner import report_text
+from lucky_local._evaluation.runner.early_stop import EarlyStop
+from lucky_local._evaluation.runner.plan import Plan
+from lucky_local._evaluation.runner.scheduler import Stopped
+from lucky_local._evaluation.runner.scorers import Scorer
+from lucky_local._evaluation.runner.setup import Setup
+from lucky_local._evaluation.runner.totals import Totals
 from lucky_schema.engine.database import Database
 from lucky_schema.engine.jobs import Job
 

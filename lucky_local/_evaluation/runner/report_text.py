@@ -7,7 +7,7 @@ from lucky_local._core.formatting import aligned, cost_text, count, dollars, saf
 from lucky_local._evaluation import verdict
 
 if TYPE_CHECKING:
-    from lucky_local._evaluate.report import EvaluationReport
+    from lucky_local._evaluation.runner.report import EvaluationReport
 
 _HEADERS = ("SCORE", "MEAN", "95% INTERVAL", "CASES", "FAILED")
 _IS_NUMBER = (False, True, False, True, True)

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lucky_local._evaluate.threads import Threads
+from lucky_local._evaluation.runner.threads import Threads
 from lucky_schema.errors import InvalidInput
 from lucky_schema.kinds import refuse
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from lucky_local._core.operation import job_for
 from lucky_local._datasets.cases import Case
-from lucky_local._evaluate import writes
-from lucky_local._evaluate.plan import MARK, Job
-from lucky_local._evaluate.scorers import Score, Scorer
-from lucky_local._evaluate.threads import Threads
-from lucky_local._evaluate.totals import Totals
-from lucky_local._evaluate.user_function import UserFunction
+from lucky_local._evaluation.runner import writes
+from lucky_local._evaluation.runner.plan import MARK, Job
+from lucky_local._evaluation.runner.scorers import Score, Scorer
+from lucky_local._evaluation.runner.threads import Threads
+from lucky_local._evaluation.runner.totals import Totals
+from lucky_local._evaluation.runner.user_function import UserFunction
 from lucky_local._recording import blocks, invocations, pending_nodes
 from lucky_local._recording.block_lifecycle import write_async
 from lucky_local._recording.current_block import inside

@@ -27,7 +27,7 @@ _MUTATORS = frozenset(
 )
 _LIBRARY_FOLDERS = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parents[2]),
     "<frozen",
 )
 _MAX_DEPTH = 20

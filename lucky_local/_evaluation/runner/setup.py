@@ -5,21 +5,22 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.formatting import short
-from lucky_local._core.operation import perform
 from lucky_local._datasets.cases import cases_of
-from lucky_local._evaluate import writes
-from lucky_local._evaluate.plan import History, Plan, make_plan
-from lucky_local._evaluate.scorers import Scorer
-from lucky_local._evaluate.totals import Totals
 from lucky_local._evaluation.outcomes import FITNESS
+from lucky_local._evaluation.runner import writes
+from lucky_local._evaluation.runner.plan import History, Plan, make_plan
+from lucky_local._evaluation.runner.scorers import Scorer
+from lucky_local._evaluation.runner.totals import Totals
 from lucky_local._evaluation.sequential import draw_order
-from lucky_local._evolution import runs
 from lucky_local._recording import version_names
 from lucky_local._recording.workflows import VERSIONS
+from lucky_schema.catalog import table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
 from lucky_schema.errors import InvalidInput, NotFound
-from lucky_schema.tables import WorkflowVersion
+from lucky_schema.tables import EvolutionRun, Generation, WorkflowVersion
+
+_RUNS, _GENERATIONS = table_of(EvolutionRun), table_of(Generation)
 
 
 class Setup:
@@ -93,8 +94,9 @@ class Setup:
             writes.end_abandoned(db, left)
         if self.run_columns and "generation_id" not in self.run_columns:
             run_id = self.run_columns["run_id"]
-            latest = Query(runs.GENERATIONS, run_id=run_id).first(db, "number DESC")
-            generation = latest or perform(runs.create_generation(run_id=run_id), db)
+            latest = Query(_GENERATIONS, run_id=run_id).first(db, "number DESC")
+            first = _GENERATIONS.new({"run_id": run_id, "number": 0})
+            generation = latest or rows.create(db, _GENERATIONS, first)
             self.run_columns["generation_id"] = generation.generation_id
 
     def score_names(self, scorer: Scorer, totals: Totals) -> list[str]:
@@ -127,8 +129,8 @@ def _resolve_beside(db: Connection, given: WorkflowVersion | str, version: Workf
 
 def _run_columns(db: Connection, run_id: str | None, generation_id: str | None) -> dict[str, Any]:
     if generation_id is None:
-        return {} if run_id is None else {"run_id": rows.load(db, runs.RUNS, run_id).run_id}
-    generation = rows.load(db, runs.GENERATIONS, generation_id)
+        return {} if run_id is None else {"run_id": rows.load(db, _RUNS, run_id).run_id}
+    generation = rows.load(db, _GENERATIONS, generation_id)
     if run_id not in (None, generation.run_id):
         raise InvalidInput(
             f"generation_id {generation_id!r} belongs to run {generation.run_id!r}, not to run "

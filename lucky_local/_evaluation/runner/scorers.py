@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from lucky_local._evaluate.fingerprint import fingerprint
-from lucky_local._evaluate.user_function import UserFunction
+from lucky_local._evaluation.runner.fingerprint import fingerprint
+from lucky_local._evaluation.runner.user_function import UserFunction
 from lucky_schema import lenient
 from lucky_schema.errors import InvalidInput
 from lucky_schema.ids import derived_id

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from lucky_local._evaluate.scorers import Scorer
+from lucky_local._evaluation.runner.scorers import Scorer
 from lucky_local._evaluation.scores import IS_LATEST_SQL
 
 MARK = "lucky_evaluate"

@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from lucky_local._core.formatting import clip, cost_text, count
-from lucky_local._evaluate.fingerprint import is_library_file
-from lucky_local._evaluate.scorers import Score, Scorer
 from lucky_local._evaluation import outcomes
+from lucky_local._evaluation.runner.fingerprint import is_library_file
+from lucky_local._evaluation.runner.scorers import Score, Scorer
 from lucky_local._recording.invocation_costs import Cost
 from lucky_schema.errors import InvalidInput, warn
 from lucky_schema.tables import WorkflowInvocation
