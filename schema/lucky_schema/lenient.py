@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from lucky_schema import jsonvalue
 from lucky_schema.errors import warn
 from lucky_schema.jsonvalue import MAX_DEPTH, MAX_ROW_BYTES, MAX_VALUES, Checked, TooLong, TooMany
+from lucky_schema.truncate import keep_start
 
 Warn = Callable[[str], None]
 
@@ -204,7 +205,8 @@ def _stand_in(value: object) -> str:
 
 
 def _cut_text(text: str, length: int) -> str:
-    return f"{text[:length]}[cut: {len(text) - length:,} more characters]"
+    kept = keep_start(text, length)
+    return f"{kept}[cut: {len(text) - len(kept):,} more characters]"
 
 
 def _cut_warning(field: str) -> str:

@@ -91,7 +91,10 @@ def test_it_clears_free_pages_json_escapes_and_a_pattern_made_of_it(file_store):
         db.execute("delete from feedback")
         db.execute("update Evaluator set config = ?", (f'"{escaped}"',))
         db.execute("update Evaluator set name = ? || cast(x'ff' as text)", (SECRET,))
-    assert file_store.scrub(SECRET).in_file == 1
+        events = json.dumps([json.dumps(SECRET)])
+        db.execute("insert into lucky_pending_logs values (1, 't', 's', x'', ?, 0)", (events,))
+    places = {it.table for it in file_store.scrub(SECRET).occurrences}
+    assert places == {"Evaluator", "lucky_pending_logs", "privacy rules"}
     assert traces_in(path) == []
     found = shell(path, "select config, cast(name as blob) from Evaluator")
     assert found == [(f'"{MARK}"', MARK.encode() + b"\xff")]

@@ -18,6 +18,7 @@ from lucky_sync.privacy.fingerprints import MARK, Scrubber
 IN_SYNCED_ID = "It is in the ID of a row that was synced, and such an ID cannot change."
 WOULD_CLASH = "The row would clash with another one once the secret is replaced."
 _READERS_WAIT_SECONDS = 5
+_PENDING_LOGS = ("lucky_pending_logs", "events")
 
 
 class Hit(NamedTuple):
@@ -119,26 +120,46 @@ def _rename(db: Connection, table: Table[Any], old_id: str, new_id: str) -> None
 def replace_in_bookkeeping(db: Connection, scrubber: Scrubber, hits: list[Hit]) -> None:
     """Scrub the tables that are never synced, so that they follow the rows that were renamed."""
     fixed_ids = {hit.key[1] for hit in hits if hit.problem == IN_SYNCED_ID}
-
-    def scrubbed(text: str) -> str:
-        return text if text in fixed_ids else scrubber.text(text)
-
-    privacy_rules.rewrite(db, scrubbed, lambda pattern: _scrubbed_pattern(scrubber, pattern))
+    privacy_rules.rewrite(
+        db,
+        lambda name: name if name in fixed_ids else scrubber.text(name),
+        lambda pattern: _scrubbed_pattern(scrubber, pattern),
+    )
     sql = "SELECT key, value FROM lucky_state WHERE key NOT IN ('privacy', 'scrubs')"
     for name, value in db.execute(sql).fetchall():
         if not any(row_id in value for row_id in fixed_ids):
             sql = "UPDATE OR REPLACE lucky_state SET key = ?, value = ? WHERE key = ?"
             db.execute(sql, (scrubber.text(name), scrubber.json(value), name))
+    for table, column, old, new in _bookkeeping_changes(db, scrubber):
+        if old not in fixed_ids:
+            sql = f'UPDATE OR REPLACE "{table}" SET "{column}" = ? WHERE "{column}" = ?'
+            db.execute(sql, (new, old))
+
+
+def _bookkeeping_changes(db: Connection, scrubber: Scrubber) -> Iterator[tuple[str, str, str, str]]:
+    """The table, column, text and scrubbed text of each value that holds the secret."""
     columns = db.execute(
         """SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c
         WHERE t.type = 'table' AND t.name GLOB 'lucky_*' AND t.name <> 'lucky_state'
             AND upper(c.type) = 'TEXT'"""
     ).fetchall()
     for table, column in columns:
+        scrub = scrubber.json if (table, column) == _PENDING_LOGS else scrubber.text
         for (old,) in set(_candidates(db, scrubber, table, [column])):
-            if (new := scrubbed(old)) != old:
-                sql = f'UPDATE OR REPLACE "{table}" SET "{column}" = ? WHERE "{column}" = ?'
-                db.execute(sql, (new, old))
+            if (new := scrub(old)) != old:
+                yield table, column, old, new
+
+
+def find_in_bookkeeping(db: Connection, scrubber: Scrubber) -> list[Hit]:
+    """Only what users wrote is reported. The rest repeats the IDs and errors of rows."""
+    hits = [
+        Hit((table, ""), (column,))
+        for table, column, _, _ in _bookkeeping_changes(db, scrubber)
+        if (table, column) == _PENDING_LOGS
+    ]
+    if any(scrubber.text(pattern) != pattern for pattern in privacy_rules.load(db).patterns):
+        hits.append(Hit(("privacy rules", ""), ("patterns",)))
+    return hits
 
 
 def _scrubbed_pattern(scrubber: Scrubber, pattern: str) -> str | None:
