@@ -5,6 +5,7 @@ from lucky_local._core.long_running import Progress
 from lucky_local._core.operation import job_for, store_method
 from lucky_local._team import sync_lock
 from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.jobs import Job
 from lucky_schema.errors import SyncError
 from lucky_sync.privacy import fingerprints
 from lucky_sync.reports import ScrubReport
@@ -24,16 +25,14 @@ async def scrub(
     from lucky_sync import operations
 
     new = await database.read(lambda db: fingerprints.scrub_for(db, secret))
-    report = await operations.scrub(database, new, dry_run, sync_lock.listener(progress))
-    if not dry_run:
-        payload = {
-            "scrub_id": new.id,
-            "in_file": report.in_file,
-            "on_server": report.on_server,
-            "unreached": len(report.unreached),
-        }
-        audit = write_audit_event(
-            task_id="lucky-scrub", event_type="SECRET_SCRUBBED", level="warn", payload=payload
+
+    def audit(report: ScrubReport) -> Job[object]:
+        counts = {"in_file": report.in_file, "on_server": report.on_server}
+        payload = {"scrub_id": new.id, **counts, "unreached": len(report.unreached)}
+        return job_for(
+            write_audit_event(
+                task_id="lucky-scrub", event_type="SECRET_SCRUBBED", level="warn", payload=payload
+            )
         )
-        await database.write(job_for(audit))
-    return report
+
+    return await operations.scrub(database, new, dry_run, audit, sync_lock.listener(progress))

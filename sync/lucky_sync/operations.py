@@ -1,12 +1,14 @@
 """Runs one sync, pull or verify: takes the sync lock, checks the server, and saves the outcome."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from sqlite3 import Connection
 
+from lucky_schema.catalog import TABLES
 from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.engine.jobs import Job
 from lucky_schema.errors import PersistenceError, StorageError, SyncError
 from lucky_schema.kinds import now, stamp
 from lucky_sync import settings, status
@@ -176,22 +178,34 @@ async def verify(
 
 
 async def scrub(
-    database: AsyncDatabase, secret: Scrub, dry_run: bool, progress: Progress = QUIET
+    database: AsyncDatabase,
+    secret: Scrub,
+    dry_run: bool,
+    audit: Callable[[ScrubReport], Job[object]],
+    progress: Progress = QUIET,
 ) -> ScrubReport:
-    """Scrub the file, and then the server if there is one and it can be reached."""
+    """Scrub the file, and the server if it can be reached. `audit` makes the write that logs it."""
     found = settings.load()
     secret.everyone |= found.secret_key is not None
     scrubbing = Scrubbing(database, secret, dry_run, lambda step: progress.advanced(step, 0))
-    async with locks.turn(database.blocking, progress.on_wait):
+    report, link = scrubbing.report, None
+    async with locks.turn(database.blocking, progress.on_wait), AsyncExitStack() as stack:
         await scrubbing.in_file()
+        is_bound = await database.read(partial(state.get, key="link"))
         try:
-            if found.project or await database.read(partial(state.get, key="link")):
-                async with connect(database, found) as link:
-                    await link.handshake(allow_lost_rows=True)
-                    await scrubbing.in_synced_threads(link)
-                    await scrubbing.on_server(link)
+            if found.project or is_bound:
+                link = await stack.enter_async_context(connect(database, found))
+                await link.handshake(allow_lost_rows=True)
+                await scrubbing.in_synced_threads(link)
+                await scrubbing.on_server(link)
         except SyncError as error:
             reason = str(error) if dry_run else f"{error} The next sync will scrub the server."
-            scrubbing.report.unreached.append(Occurrence("server", "", "", (), reason))
+            report.unreached.append(Occurrence("server", "", "", (), reason))
+            link = None
         await scrubbing.finish()
-    return scrubbing.report
+        if not dry_run:
+            await database.write(audit(report))
+            if link and is_bound:  # so that a verify straight afterwards finds nothing unsent
+                with suppress(SyncError):
+                    await Pusher(link).push(SyncReport(), only=[TABLES["task_audits"]])
+    return report

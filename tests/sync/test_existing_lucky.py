@@ -186,3 +186,21 @@ def test_a_replacement_that_must_delete_nodes_is_set_aside_and_sync_goes_on(mine
     mine.store.feedback.create(content="unrelated")
     assert mine.sync().sent == 1
     assert "Create a new version" in set_aside(mine)[name][0]
+
+
+def test_the_secret_key_scrubs_the_rows_of_other_writers_too(team, mine, laptop, name):
+    secret = f"leaked-{uuid.uuid4().hex}"
+    add_version(mine.store, f"v{name}", name)
+    add_invocation(mine.store, name, f"v{name}", workflow_input={"key": secret})
+    mine.sync()
+    team.sql(
+        'insert into "Workflow" (wf_id, description) values (%s, %s)', (f"their{name}", secret)
+    )
+    admin = laptop(team.settings())
+    with admin.settings():
+        report = admin.store.scrub(secret)
+    team.sql("delete from lucky_private.scrubs")  # the tests share this server
+    assert (report.on_server, report.unreached) == (2, [])
+    assert secret not in repr(team.sql('table "Workflow"') + team.sql('table "WorkflowInvocation"'))
+    sql = 'select lucky_rev from "Workflow" where wf_id = %s'
+    assert team.sql(sql, (f"their{name}",)) == [(None,)]

@@ -142,6 +142,7 @@ def test_the_server_and_teammates_follow_and_never_get_the_secret_again(
     assert (report.in_file, report.on_server, report.unreached) == (6, 6, [])
     assert not server_has_it(server)
     assert server.sql("select rows_changed, is_finished from lucky_private.scrubs") == [(6, True)]
+    assert mine.verify().matches
 
     mine.store.update_workflow_invocation("wfi_1", fitness=1)
     assert mine.sync(pull=True).complete
@@ -252,6 +253,20 @@ def test_the_next_sync_finishes_a_scrub_that_lost_the_server(mine, server, proxy
     proxy.heal()
     assert mine.sync().complete
     assert_same(mine, server)
+
+
+def test_a_scrub_that_the_server_keeps_refusing_does_not_stop_sync(mine, server, tamper, caplog):
+    function = "function public.lucky_record_scrub"
+    tamper(
+        f"revoke execute on {function} from authenticated",
+        f"grant execute on {function} to authenticated",
+    )
+    mine.store.feedback.create(content=SECRET)
+    with mine.settings():
+        assert "refused" in mine.store.scrub(SECRET).unreached[0].reason
+    assert mine.sync().complete
+    assert "unfinished" in caplog.text
+    assert not server_has_it(server)
 
 
 def test_verify_passes_where_a_pattern_had_redacted_more_than_the_secret(mine):

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
 from lucky_schema import jsonvalue
-from lucky_schema.catalog import Table
+from lucky_schema.catalog import TABLES, Table
 from lucky_schema.dsl_memory import with_memory_of
 from lucky_schema.errors import Offline
 from lucky_sync.encoding import wire
@@ -65,13 +65,14 @@ class Pusher:
         report: SyncReport,
         on_batch: Callable[[], object] = lambda: None,
         *,
-        system_only: bool = False,
+        only: Collection[Table[Any]] = TABLES.values(),
     ) -> None:
         """Send what is pending. The caller holds the sync lock, and has called `Link.handshake`.
 
         `report.set_aside` grows by the rows that this push sets aside.
         """
-        for server, tables in self._link.routes()[1 if system_only else 0 :]:
+        for server, tables in self._link.routes():
+            tables = [table for table in tables if table in only]
             while await self._push_some(server, tables, report, on_batch):
                 pass
 

@@ -1,5 +1,6 @@
 """Runs a scrub on the file and the server, and catches a file up with the scrubs of its team."""
 
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from lucky_schema.catalog import TABLES
 from lucky_schema.checkpoints import LINEAGES, ids_in, live_lineage
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
-from lucky_schema.errors import NotFound
+from lucky_schema.errors import NotFound, SyncPaused
 from lucky_sync.inbound.threads import pull_thread, server_thread_ids
 from lucky_sync.local import outbox, state
 from lucky_sync.outbound.push import Pusher
@@ -21,9 +22,12 @@ from lucky_sync.privacy import fingerprints
 from lucky_sync.privacy.fingerprints import Scrub, Scrubber
 from lucky_sync.remote.connection import Link, ServerScrub
 from lucky_sync.remote.server import Server
+from lucky_sync.remote.transport import RequestTooLarge
 from lucky_sync.reports import MAX_LISTED, Occurrence, PullReport, ScrubReport, SyncReport
 from lucky_sync.scrub import rows, threads
 from lucky_sync.scrub.rows import Hit
+
+log = logging.getLogger("lucky_local.sync")
 
 ROWS_PER_REQUEST = 20_000
 
@@ -169,7 +173,7 @@ class Scrubbing:
                 await self._replace_thread(scratch.database, hit)
                 link = scratch
             pushed = SyncReport()
-            await Pusher(link).push(pushed, system_only=True)
+            await Pusher(link).push(pushed, only=outbox.SYSTEM_TABLES)
             hit = hit._replace(problem=_THREAD_REFUSED) if pushed.set_aside else hit
         self.add("server", hit)
 
@@ -231,7 +235,11 @@ async def catch_up(link: Link) -> None:
             await scrubbing.in_synced_threads(link)
             await scrubbing.finish()
         if scrub.id not in finished:
-            await scrubbing.on_server(link)
+            try:
+                await scrubbing.on_server(link)
+            except (RequestTooLarge, SyncPaused) as error:
+                # A retry may never succeed, and the file's rows are safe to push without it.
+                log.warning("A scrub of the server is unfinished: %s", error)
     link.server.scrubber = Scrubber(each for it in known.values() for each in it.fingerprints)
 
 
