@@ -6,7 +6,8 @@ value. The server's view `lucky_case_results` repeats these rules.
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from sqlite3 import Connection
@@ -30,13 +31,15 @@ _NAMED_SCORES = f"""(SELECT group_concat(name || char(31) || value, char(30))
     FROM "InvocationScore" WHERE wf_invocation_id = "WorkflowInvocation".wf_invocation_id
     AND value IS NOT NULL AND {IS_LATEST_SQL})"""
 _NOT_REUSED = "json_extract(extras, '$.lucky_evaluate.reused') IS NULL"
-# The plus keeps SQLite from walking the whole index by version to save the sort.
+# Going through the rowids reads the file in order, which is twice as fast as in order of case. The
+# plus keeps SQLite from walking the whole index by version to save the sort.
 _INVOCATIONS = f"""SELECT wf_version_id, coalesce(dataset_record_id, wf_invocation_id),
         wf_invocation_id, status, {invocation_interrupted_sql()}, start_time, end_time,
         coalesce({SCORE_SQL}, CASE WHEN {INVALID_SCORE_SQL} THEN -9e999 END), {{named_scores}},
         json_extract(extras, '$.lucky_evaluate.repeat'),
         json_extract(extras, '$.lucky_evaluate.stop_early'), {COST_COLUMNS_SQL}
-    FROM "WorkflowInvocation" WHERE ({{condition}}) AND {{reuse}}
+    FROM "WorkflowInvocation"
+    WHERE rowid IN (SELECT rowid FROM "WorkflowInvocation" WHERE {{condition}}) AND {{reuse}}
     ORDER BY +wf_version_id, +start_time DESC, wf_invocation_id DESC"""
 
 
@@ -45,7 +48,7 @@ class Attempt(NamedTuple):
 
     wf_invocation_id: str
     status: str
-    scores: dict[str, float]
+    scores: Mapping[str, float]
     cost: Cost
     seconds: float | None
     stop_early: bool
@@ -117,30 +120,35 @@ def _of_version(version_id: str, found: Iterable[Any]) -> VersionAttempts:
     costs, repeats = [], set()
     for row in found:
         _, case, key, status, interrupted, start, end, fitness, named, repeat, early = row[:-3]
-        costs.append(cost := Cost._make(row[-3:]))
+        costs.append(cost := _cost(row[-3:]))
         if interrupted:
             continue
         if repeat is not None and status == "completed":
             if (case, repeat) in repeats:
                 continue
             repeats.add((case, repeat))
-        scores = {} if fitness is None else {FITNESS: fitness}
-        if named:
-            scores.update(_across_authors(named))
+        scores = _scores(fitness, named)
         seconds = (TIME.decode(end) - TIME.decode(start)).total_seconds() if end else None
         by_case[case].append(Attempt(key, status, scores, cost, seconds, bool(early)))
     return VersionAttempts(version_id, dict(by_case), total(costs))
 
 
-def _across_authors(listed: str) -> dict[str, float]:
+# Most invocations repeat a few costs and scores, and sharing those saves time and memory.
+_cost = lru_cache(256)(Cost._make)
+
+
+@lru_cache(256)
+def _scores(fitness: float | None, named: str | None) -> Mapping[str, float]:
+    """Each name's mean over its authors. A score that is named "fitness" replaces the column."""
+    scores = {} if fitness is None else {FITNESS: fitness}
     by_name: dict[str, list[float]] = {}
-    for entry in listed.split("\x1e"):
-        name, _, value = entry.partition("\x1f")
-        by_name.setdefault(name, []).append(SCORE_VALUE.decode(value))
-    return {
-        name: _average(values) if all(map(_is_valid, values)) else _INVALID
-        for name, values in by_name.items()
-    }
+    for entry in named.split("\x1e") if named else ():
+        name, _, text = entry.partition("\x1f")
+        value = SCORE_VALUE.decode(text)
+        by_name.setdefault(name, []).append(value if _is_valid(value) else _INVALID)
+    for name, values in by_name.items():
+        scores[name] = sum(values) / len(values)
+    return scores
 
 
 def _is_valid(score: float) -> bool:
@@ -193,6 +201,8 @@ def is_minimized(metric: str, minimize: bool | None) -> bool:
 
 def representative(attempts: list[Attempt]) -> list[Attempt]:
     """The attempts that stand for a case's cost, time and answer: the completed ones, if any."""
+    if len(attempts) == 1:
+        return attempts
     return [each for each in attempts if each.status == "completed"] or attempts
 
 
@@ -210,11 +220,14 @@ def _mean_cost(attempts: list[Attempt]) -> Cost:
 
 def mean_seconds(cases: Iterable[list[Attempt]]) -> float | None:
     """The mean time of a case, or None if no attempt has ended."""
-    times = (
-        mean([each.seconds for each in representative(attempts) if each.seconds is not None])
-        for attempts in cases
-    )
+    times = map(_mean_seconds, map(representative, cases))
     return mean([seconds for seconds in times if seconds is not None])
+
+
+def _mean_seconds(attempts: list[Attempt]) -> float | None:
+    if len(attempts) == 1:
+        return attempts[0].seconds
+    return mean([each.seconds for each in attempts if each.seconds is not None])
 
 
 def total(costs: Sequence[Cost]) -> Cost:
@@ -223,8 +236,4 @@ def total(costs: Sequence[Cost]) -> Cost:
 
 
 def mean(values: Sequence[float]) -> float | None:
-    return _average(values) if values else None
-
-
-def _average(values: Sequence[float]) -> float:
-    return math.fsum(values) / len(values)
+    return math.fsum(values) / len(values) if values else None

@@ -17,7 +17,8 @@ class Tally:
     def __init__(self, wf_version_id: str, cases: Collection[list[Attempt]], metric: str) -> None:
         tested = [each for attempts in cases if (each := outcome(attempts, metric)).is_tested]
         self.wf_version_id = wf_version_id
-        self.cost = cost_of_one_pass(cases).usd_cost / max(len(cases), 1)
+        self.pass_cost = cost_of_one_pass(cases)
+        self.case_cost = self.pass_cost.usd_cost / max(len(cases), 1)
         self.tested = len(tested)
         self.values = [value for value, _ in tested if value is not None]
         self.passed = [value for value, failed in tested if value is not None and not failed]
@@ -45,7 +46,7 @@ def ranked(tallies: Sequence[T], *, minimize: bool = False) -> list[T]:
         if tally.values:
             points = sign * math.fsum(tally.passed) + failure * tally.failed
             merit = points / tally.tested - spread / math.sqrt(tally.tested)
-        equals = (tally.failed, -tally.tested, round(tally.cost, 12), tally.wf_version_id)
+        equals = (tally.failed, -tally.tested, round(tally.case_cost, 12), tally.wf_version_id)
         # Rounded, so that three scores of 0.1 tie with 0.3 and two zeros.
         return not tally.values, -float(f"{merit:.12e}"), *equals
 

@@ -246,7 +246,7 @@ def _ranked_versions(
                 name: chosen if name == metric else summarize(Tally(key, ran, name), name)
                 for name in score_names
             },
-            **outcomes.cost_of_one_pass(ran)._asdict(),
+            **tally.pass_cost._asdict(),
             mean_seconds=outcomes.mean_seconds(ran),
         )
         found.append(result)
