@@ -77,11 +77,12 @@ def _raise_unless_locked(error: StorageError, started: float) -> None:
 class _Lifecycle(Generic[B]):
     """The steps that the blocking and the async context manager share."""
 
-    __slots__ = ("_has_begun", "_losses", "_scope", "block")
+    __slots__ = ("_losses", "_running_row", "_scope", "block")
 
     def __init__(self, block: B) -> None:
         self.block = block
-        self._has_begun = False
+        self._running_row: Any = None
+        """The row as the body found it. None until the body has begun."""
         self._scope: Scope | None = None
         self._losses: list[str] = []
         """Warnings, held until the write is done: a filter may turn one into an exception."""
@@ -100,7 +101,7 @@ class _Lifecycle(Generic[B]):
 
     def _begin_body(self, entered_from: FrameType | None) -> B:
         block = self.block
-        self._has_begun = True
+        self._running_row = block.row
         block._outer, block._is_open = current_block(), True
         self._enter_scope(entered_from)
         self._warn_of_losses()
@@ -116,7 +117,7 @@ class _Lifecycle(Generic[B]):
 
     def _end_job(self, database: Database, outcome: Outcome) -> Job[None]:
         """Copies the results now. A start that was interrupted has none, and perhaps no row."""
-        if not self._has_begun:
+        if self._running_row is None:
             return self._end_if_running_job(database, outcome)
         job = job_for(self.block._leave(database, outcome, self._losses.append))
 
@@ -177,8 +178,10 @@ class _Lifecycle(Generic[B]):
         else:
             exception.add_note(f"lucky-local could not record this failure: {trouble}")
 
-    def _leave_scope(self) -> None:
+    def _close(self, is_stored: bool) -> None:
         self.block._is_open = False
+        if not is_stored and self._running_row is not None:
+            self.block.row = self._running_row  # the write may have failed only at its commit
         if self._scope:
             self._scope.leave()
 
@@ -212,7 +215,7 @@ class Recording(_Lifecycle[B]):
         except Exception as error:
             trouble = error
         finally:
-            self._leave_scope()
+            self._close(is_stored=trouble is None)
         self._finish(exception, trouble)
 
 
@@ -247,7 +250,7 @@ class AsyncRecording(_Lifecycle[B]):
             trouble = error
         finally:
             _open.discard(self)
-            self._leave_scope()
+            self._close(is_stored=trouble is None)
         self._finish(exception, trouble)
 
     async def _end_async(self, outcome: Outcome) -> None:

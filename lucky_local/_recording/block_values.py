@@ -4,15 +4,16 @@ IDs, times, roles and statuses are left to the usual checks: a wrong one is a bu
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from lucky_schema import jsonvalue, lenient
 from lucky_schema.catalog import Table
 from lucky_schema.errors import InvalidInput
 from lucky_schema.jsonvalue import MAX_ROW_BYTES, Checked
-from lucky_schema.kinds import FLOAT, ID, JSON, TEXT, TEXT_LIST
+from lucky_schema.kinds import FLOAT, ID, JSON, TEXT, TEXT_LIST, Kind
 from lucky_schema.lenient import Warn
 
 _SMALL_COLUMNS_BYTES = 4096
@@ -21,28 +22,14 @@ _SMALL_COLUMNS_BYTES = 4096
 
 def storable(table: Table[Any], given: Mapping[str, Any], warn: Warn) -> dict[str, Any]:
     """Private copies of the values that are not None. `fitted` must still be applied to them."""
-    values: dict[str, Any] = {}
-    columns = table.columns
+    values, converters = {}, _converters(table)
     for name, value in given.items():
-        if value is None:
-            continue
-        kind = column.kind if (column := columns.get(name)) else None
-        if kind is JSON:
-            if type(value) is not Checked:
-                value = lenient.checked(value, name, warn, MAX_ROW_BYTES)
-            if value.copy is None:  # as from an enum whose value is None
-                continue
-        elif kind is TEXT:
-            value = lenient.to_text(value, name, warn, MAX_ROW_BYTES)
-        elif kind is TEXT_LIST:
-            value = _text_list(value, name, warn, MAX_ROW_BYTES)
-        elif name == "conversation_id" and (value := _label(value, name, warn)) is None:
-            continue
-        elif kind is FLOAT and (value := _number(value, name, warn)) is None:
-            if "cost_status" in columns:
+        if value is not None and name in converters:
+            value = converters[name](value, name, warn, MAX_ROW_BYTES)
+            if value is None and name == "usd_cost" and "cost_status" in table.columns:
                 values["cost_status"] = "unknown"
-            continue
-        values[name] = value
+        if value is not None:
+            values[name] = value
     return values
 
 
@@ -52,21 +39,34 @@ def fitted(
     """Cut the largest values until they fit in one row, beside the rest of a `stored` one."""
     kept = (value for name, value in (stored or {}).items() if name not in values)
     room = max(MAX_ROW_BYTES - _SMALL_COLUMNS_BYTES - sum(map(_size, kept)), 0)
-    kinds = {name: table.columns[name].kind for name in values}
-    sizes = {name: _size(values[name]) for name in values if kinds[name] in (JSON, TEXT, TEXT_LIST)}
-    values = dict(values)
+    converters, values = _converters(table), dict(values)
+    sizes = {name: _size(value) for name, value in values.items() if name in converters}
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
         if (excess := sum(sizes.values()) - room) <= 0:
             break
+        value = values[name].copy if isinstance(values[name], Checked) else values[name]
         allowed = max(sizes[name] - excess, room // len(sizes))
-        if kinds[name] is JSON:
-            values[name] = lenient.checked(values[name].copy, name, warn, allowed)
-        elif kinds[name] is TEXT:
-            values[name] = lenient.to_text(values[name], name, warn, allowed)
-        else:
-            values[name] = _text_list(values[name], name, warn, allowed)
+        values[name] = converters[name](value, name, warn, allowed)
         sizes[name] = _size(values[name])
     return values
+
+
+@cache
+def _converters(table: Table[Any]) -> dict[str, Callable[[Any, str, Warn, int], Any]]:
+    """By column. Each takes the value, its name, `warn` and its room, and may give None."""
+    by_kind: dict[Kind, Callable[[Any, str, Warn, int], Any]] = {
+        JSON: _json,
+        TEXT: lenient.to_text,
+        TEXT_LIST: _text_list,
+        FLOAT: _number,
+    }
+    found = {name: by_kind[it.kind] for name, it in table.columns.items() if it.kind in by_kind}
+    return found | {"conversation_id": _label}
+
+
+def _json(value: object, name: str, warn: Warn, room: int) -> Checked | None:
+    checked = value if type(value) is Checked else lenient.checked(value, name, warn, room)
+    return None if checked.copy is None else checked  # as from an enum whose value is None
 
 
 def _size(value: object) -> int:
@@ -82,7 +82,7 @@ def _text_list(value: object, name: str, warn: Warn, room: int) -> list[str]:
     return [jsonvalue.as_text(item) for item in (items if type(items) is list else [items])]
 
 
-def _label(value: object, name: str, warn: Warn) -> Any:
+def _label(value: object, name: str, warn: Warn, room: int) -> Any:
     """An ID that names no row, and so may as well be a chat's number."""
     try:
         return ID.encode(lenient.to_text(value, name, warn), name)[1]
@@ -91,7 +91,7 @@ def _label(value: object, name: str, warn: Warn) -> Any:
         return None
 
 
-def _number(value: Any, name: str, warn: Warn) -> Any:
+def _number(value: Any, name: str, warn: Warn, room: int) -> Any:
     if type(value) is float and math.isfinite(value):
         return value
     with suppress(InvalidInput):

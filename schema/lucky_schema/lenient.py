@@ -63,7 +63,8 @@ def checked(
     """
     warnings: list[str] = []
     try:
-        copy = _Exact(field, warnings.append).copy(value, 0)
+        is_plain = type(value) is str and value.isascii()
+        copy = value if is_plain else _Exact(field, warnings.append).copy(value, 0)
         text = jsonvalue.dumps(copy)
     except Exception:
         text = None

@@ -3,11 +3,13 @@
 import asyncio
 import contextvars
 import gc
+import itertools
 import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from typing import TypedDict
 
 import pytest
@@ -18,7 +20,10 @@ from langgraph.types import Command, interrupt
 import lucky_local
 from lucky_local._recording.current_block import current_block
 from lucky_schema.interruptions import was_interrupted
+from tests.engine.test_reentry import interrupted
 from tests.otel.spans import leaf, tracing
+from tests.store_fixtures import start
+from tests.support import said, say
 
 
 def parents(store, wf_invocation_id="x"):
@@ -299,3 +304,30 @@ def test_a_coroutine_that_is_discarded_with_its_loop_is_interrupted(on_file):
     del task
     gc.collect()
     assert was_interrupted(on_file.load_workflow_invocation("x"))
+
+
+def test_a_finalizer_and_a_signal_handler_may_write_at_any_line_of_a_blocks_writes(lucky_store):
+    store = start(lucky_store)
+
+    def held(name):
+        with store.invocation(name, "v1"):
+            yield
+
+    def main(name):
+        with store.invocation(name, "v1") as run, run.node("solver") as node:
+            node.message("user", "main")
+
+    def handler(generator):
+        generator.close()
+        say(store)
+
+    for at in itertools.count(step=7):
+        next(generator := held(f"held {at}"))
+        if not interrupted(partial(main, f"main {at}"), partial(handler, generator), at):
+            break
+        assert store.load_workflow_invocation(f"held {at}").extras == {"stopped_early": True}
+        assert store.load_workflow_invocation(f"main {at}").status == "completed"
+        assert [node.status for node in store.nodes.list_invocations(f"main {at}")] == ["completed"]
+        assert (said(store, f"main {at}"), len(said(store))) == (["main"], at // 7 + 1)
+    generator.close()
+    assert at > 100
