@@ -147,7 +147,8 @@ def _answers(client: httpx.Client) -> bool:
 def measure(quick: bool) -> Iterator[Comparison]:
     rounds, requests = (1, 1) if quick else (5, 4)
     python = peer_python("mlflow", "mlflow")
-    version = run_for_json(python, "-c", "import mlflow; print(f'\"{mlflow.__version__}\"')")
+    ask = "import importlib.metadata as m, json; print(json.dumps(m.version('mlflow')))"
+    version = run_for_json(python, "-c", ask)
     with scratch() as folder:
         ours_path, their_path = folder / "lucky.db", folder / "mlflow.db"
         lucky_ui = [sys.executable, "-m", "lucky_local", "ui", "--no-open", "--db", ours_path]

@@ -21,6 +21,7 @@ def ui(
     no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
 ) -> None:
     """Browse the store in a browser. Works offline, and listens on localhost only."""
+    import gc
     import webbrowser
     from threading import Thread
 
@@ -38,6 +39,7 @@ def ui(
         if not no_open:
             # A text browser would not return, and it needs the server in order to show anything.
             Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+        gc.set_threshold(50_000)  # a batch of spans would set off hundreds of useless collections
         try:
             _server.server_for(path).run([listener])
         except KeyboardInterrupt:

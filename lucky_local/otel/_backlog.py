@@ -18,6 +18,7 @@ from lucky_local._traces.recorder import InBlock, Recorder
 from lucky_local.otel._convert import convert
 from lucky_local.otel._origins import file_of, origin_of
 from lucky_schema.engine.database import Database
+from lucky_schema.engine.jobs import Job, T
 
 log = logging.getLogger("lucky_local.otel")
 
@@ -141,7 +142,8 @@ class Backlog:
                     and block.row.wf_invocation_id in (block_id, None)
                 ]
                 if spans:
-                    database.write_joined(_prepare(destination, spans, lambda *_: None))
+                    # The writer thread logs those that fail, when it tries them again.
+                    _prepare(destination, spans, lambda *_: None).store(database.write_joined)
         except Exception:
             log.exception("Could not record the spans of %r before it ended.", block_id)
 
@@ -164,15 +166,18 @@ class Backlog:
         lost: list[tuple[str, Exception]] = []
         delivery = _prepare(destination, spans, lambda name, error: lost.append((name, error)))
 
-        def job(db: Connection) -> None:
-            on_wait(None)
-            lost.extend((span.name, error) for span, error in delivery(db))
+        def write(job: Job[T]) -> T:
+            def with_lock(db: Connection) -> T:
+                on_wait(None)
+                return job(db)
 
-        on_wait(database)
-        try:
-            database.write(job)
-        finally:
-            on_wait(None)
+            on_wait(database)
+            try:
+                return database.write(with_lock)
+            finally:
+                on_wait(None)
+
+        lost += [(span.name, error) for span, error in delivery.store(write)]
         self._remove(spans)
         for name, error in lost:
             log.error("Could not record span %r: %s", name, error, exc_info=error)

@@ -225,6 +225,15 @@ def test_a_warning_is_a_partial_success_that_rejects_nothing(client):
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in response.partial_success.error_message
 
 
+def test_a_file_that_was_removed_between_requests_is_created_again(client, tmp_path):
+    assert client.accepts(document(CALL))
+    for file in tmp_path.glob("lab.db*"):
+        file.unlink()
+    assert client.accepts(document(ROOT))
+    with lucky_local.open("lab.db") as store:
+        assert set(nodes_of(store)) == {"main"}
+
+
 def test_a_file_that_cannot_be_written_gets_a_retryable_status(client, tmp_path):
     (tmp_path / "lab.db").write_text("some notes " * 100)
     status, response = client.post(document(ROOT))

@@ -51,10 +51,10 @@ class Receiver:
         recorder = Recorder(Naming(), warnings.append)
         if batch.spans:
             delivery = await run_in_threadpool(Delivery, recorder, batch.spans)
-            for span, error in await self._writer.write(delivery):
+            for span, error in await self._writer.run(delivery.store):
                 rejections.append(f"Could not record {span}: {error}")
         if batch.logs:
-            await self._writer.write(partial(record_logs, recorder, batch.logs))
+            await self._writer.run(lambda write: write(partial(record_logs, recorder, batch.logs)))
 
         if reasons := rejections + warnings:
             log.warning("Received %s with problems. %s", signal, protocol.summary(reasons))
