@@ -84,8 +84,8 @@ class Scrubbing:
         self._on_step("Searching the file")
         await self._save()
         hits = await database.read(lambda db: rows.find(db, scrubber))
-        for hit in await database.read(lambda db: rows.find_in_bookkeeping(db, scrubber)):
-            self.add("file", hit)
+        for found in await database.read(lambda db: rows.find_in_bookkeeping(db, scrubber)):
+            self.add("file", found)
 
         def replace(db: Connection) -> list[Hit]:
             outcomes = rows.replace(db, scrubber, hits)
