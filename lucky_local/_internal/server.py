@@ -42,6 +42,14 @@ def set_member(email: str, is_member: bool) -> bool:
     return asyncio.run(members.set_member(load_settings(), email, is_member))
 
 
+def set_lucky_user(clerk_id: str | None) -> tuple[str | None, int]:
+    """Returns the member's Lucky user, and how many of their rows were given it."""
+    from lucky_sync.remote import lucky_user
+
+    reply = asyncio.run(lucky_user.set_lucky_user(load_settings(), clerk_id))
+    return reply.clerk_id, reply.rows
+
+
 def schema_sql() -> str:
     from lucky_sync.remote import setup
 

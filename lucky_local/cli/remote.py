@@ -99,6 +99,27 @@ def remove_member(email: Email, db: Db = None) -> None:
     output.say(f"{email} {'is no longer' if changed else 'was not'} a member.")
 
 
+@group.command("lucky-user")
+def lucky_user(
+    clerk_id: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="Your clerk_id. Without it, shows the one that is set."
+        ),
+    ] = None,
+    db: Db = None,
+) -> None:
+    """Say which user of the project's Lucky app you are, so that its UI shows your rows."""
+    from lucky_local._internal import server
+
+    user, rows = server.set_lucky_user(clerk_id)
+    if user is None:
+        output.say("You have not named a Lucky user. Run `lucky remote lucky-user ID`.")
+    else:
+        changed = f" Updated {output.count(rows, 'row')} on the server." if clerk_id else ""
+        output.say(f"Your rows belong to the Lucky user {user}.{changed}")
+
+
 def _set_member(email: str, is_member: bool) -> bool:
     from lucky_local._internal import server
 

@@ -28,9 +28,16 @@ def verify(
         verdict = f"{report.missing:,} missing, {report.differing:,} differing"
         output.say(f"Checked {output.count(report.checked, 'row')}: {verdict}.")
         if wrong:
-            sync_output.print_problems(report.problems, wrong)
+            listed = len(report.problems) if report.pruned_missing else wrong
+            sync_output.print_problems(report.problems, listed)
+        if wrong > report.pruned_missing:
             advice = "`lucky verify --repair` sends yours again."
             output.say(f"Repaired {report.repaired:,}." if repair else advice)
+        if report.pruned_missing:
+            output.say(
+                f"Pruned from this file, and so not repairable: {report.pruned_missing:,}. "
+                "Run `lucky verify --repair` on a backup of it from before the prune."
+            )
         if report.unsent:
             output.say(f"Not sent yet, and so not checked: {report.unsent:,}. See `lucky status`.")
         if report.behind:

@@ -23,6 +23,7 @@ MODULES = HERE / "node_modules"
 PASSWORD = "correct horse battery"
 # PASSWORD under bcrypt's lowest cost. The usual cost would be half of a sync test's time.
 _QUICK_HASH = "$2b$04$m4V5roEwD6w3LdB.8MmOdeJDXXEEkYIXAetvONPEDlTVeNWZQ3gTO"
+_POSTGRES_USER = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
 
 
 def free_port():
@@ -66,6 +67,8 @@ class SupabaseServer:
         port, self._postgres_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.database_url = f"postgresql://postgres@127.0.0.1:{self._postgres_port}/postgres"
+        self.superuser_url = self.database_url
+        self.data = self._folder / "data"
         self.jwt_secret = secrets.token_hex(24)
         self._environment = {
             **{name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
@@ -80,7 +83,8 @@ class SupabaseServer:
     def __enter__(self):
         try:
             install_lite()
-            self._start_postgres()
+            self.create_cluster()
+            self.start_postgres()
             self.sql((HERE / "roles.sql").read_text())
             self._prepare_auth()
             if self._before:
@@ -97,9 +101,7 @@ class SupabaseServer:
 
     def __exit__(self, *exception):
         self._stop_api()
-        if self._postgres:
-            self._postgres.send_signal(signal.SIGQUIT)
-            self._postgres.wait()
+        self.stop_postgres()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _spawn(self, *command, **options):
@@ -118,25 +120,41 @@ class SupabaseServer:
         if self._spawn(*command, **options).wait():
             raise RuntimeError(f"{command} failed.")
 
-    def _start_postgres(self):
-        programs, data = postgres_programs(), self._folder / "data"
-        data.mkdir()
-        user = {}
-        if os.geteuid() == 0:  # Postgres refuses to run as root
-            user = {"user": "nobody"}
+    def run_as_postgres(self, *command):
+        self._run(*command, **_POSTGRES_USER)
+
+    def give_to_postgres(self, folder):
+        if _POSTGRES_USER:
             self._folder.chmod(0o711)
-            shutil.chown(data, "nobody")
+            shutil.chown(folder, **_POSTGRES_USER)
+            shutil.chown(self._folder, **_POSTGRES_USER)
+
+    def create_cluster(self):
+        self.data.mkdir()
+        self.give_to_postgres(self.data)
         options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
-        self._run(programs / "initdb", "-D", data, *options, **user)
+        self.run_as_postgres(postgres_programs() / "initdb", "-D", self.data, *options)
+
+    def start_postgres(self, *more_settings):
+        programs = postgres_programs()
         settings = [
             f"--port={self._postgres_port}",
             "--listen_addresses=127.0.0.1",
             "--unix_socket_directories=",
             f"--fsync={'on' if self._durable else 'off'}",
+            *more_settings,
         ]
-        self._postgres = self._spawn(programs / "postgres", "-D", data, *settings, **user)
+        command = (programs / "postgres", "-D", self.data, *settings)
+        self._postgres = self._spawn(*command, **_POSTGRES_USER)
         ready = [programs / "pg_isready", "-q", "-d", self.database_url]
         wait_until(lambda: subprocess.run(ready).returncode == 0, "Postgres")
+
+    def stop_postgres(self):
+        """At once, as in a crash."""
+        if self._postgres:
+            self._postgres.send_signal(signal.SIGQUIT)
+            self._postgres.wait()
+            self._postgres = None
 
     def _prepare_auth(self):
         (self._folder / "supabase" / "migrations").mkdir(parents=True)

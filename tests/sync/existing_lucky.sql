@@ -10,8 +10,12 @@ create type "MessageRole" as enum ('delegation', 'result', 'feedback', 'data', '
 create function subject() returns text language sql stable
 as $$ select nullif(current_setting('request.jwt.claims', true), '')::jsonb ->> 'sub' $$;
 
+create schema iam;
+create table iam.users (clerk_id text primary key);
+insert into iam.users values ('user_2abc'), ('user_2def');
+
 create table "Workflow" (
-  wf_id text primary key, description text not null, clerk_id text,
+  wf_id text primary key, description text not null, clerk_id text references iam.users,
   created_at timestamptz not null default now(), updated_at timestamptz not null default now(),
   stars int not null default 0);
 create table "EvolutionRun" (

@@ -7,7 +7,9 @@ from pathlib import Path
 import jwt
 import pytest
 
+import lucky_local
 from lucky_local import Conflict, SyncPaused
+from lucky_sync.inbound import pull
 from lucky_sync.remote import setup
 from tests.laptop import Laptop
 from tests.samples import DSL, add_invocation, add_version
@@ -25,6 +27,16 @@ WHAT_IT_HAD = """
     union all select format('%s %s', enumtypid, enumlabel) from pg_enum"""
 MARK_STALE = """update "WorkflowInvocation" set status = 'failed', end_time = now()
     where status = 'running' and start_time < now() - interval '10 minutes'"""
+# The statements of Lucky's two clean-up jobs for runs, without their conditions on age.
+FAIL_STALE_RUNS = [
+    """update "EvolutionRun" set end_time = now() where status = 'running' and end_time is null""",
+    """update "EvolutionRun" set status = 'failed' where status = 'running'""",
+    """update "Generation" set end_time = now() where end_time is null""",
+]
+INTERRUPT_STALE_RUNS = [
+    """update "EvolutionRun" set status = 'interrupted', end_time = now(), notes = 'Stale'
+    where status = 'running'"""
+]
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +175,97 @@ def test_an_owners_push_overrides_the_ten_minute_mark(team, mine, theirs, name):
     assert mine.sync().complete
     theirs.pull(workflow_id=name)
     assert theirs.store.load_workflow_invocation(name) == mine.store.load_workflow_invocation(name)
+
+
+@pytest.mark.parametrize("clean_up", [FAIL_STALE_RUNS, INTERRUPT_STALE_RUNS])
+def test_an_owners_push_overrides_the_marks_on_a_run_and_its_generations(
+    team, mine, theirs, name, clean_up
+):
+    evolution = mine.store.evolution
+    evolution.create_run(run_id=name, goal_text="Do better", config={})
+    evolution.create_generation(run_id=name, number=0, generation_id=name)
+    mine.sync()
+    for statement in clean_up:
+        team.sql(f"{statement} and run_id = %s", (name,))
+    theirs.pull(run_id=name)
+    assert in_file(theirs.path)["EvolutionRun", name]["status"] in ("failed", "interrupted")
+    assert mine.pull(run_id=name).skipped == 0
+    add_version(mine.store, name, name, generation_id=name)
+    evolution.complete_generation(name, best_workflow_version_id=name)
+    evolution.complete_run(name)
+    assert mine.sync().complete
+    theirs.pull(run_id=name)
+    for key in (("EvolutionRun", name), ("Generation", name)):
+        assert in_file(theirs.path)[key] == in_file(mine.path)[key]
+
+
+def test_an_admins_edit_of_a_running_run_is_no_mark(team, mine, name):
+    mine.store.evolution.create_run(run_id=name, goal_text="Do better", config={})
+    mine.sync()
+    team.sql("""update "EvolutionRun" set goal_text = 'Edited' where run_id = %s""", (name,))
+    mine.store.evolution.complete_run(name)
+    assert mine.sync().set_aside == 1
+
+
+def test_every_run_of_a_node_is_pulled_though_all_are_attempt_one(team, mine, name, monkeypatch):
+    monkeypatch.setattr(pull, "PAGE_ROWS", 2)
+    team.sql(
+        """insert into "WorkflowInvocation" (wf_invocation_id, wf_version_id)
+        values (%s, 'old_v')""",
+        (name,),
+    )
+    for cost in (4, 2, 1):  # the last to start is the first to arrive
+        team.sql(
+            """insert into "NodeInvocation"
+            (wf_version_id, wf_invocation_id, node_id, attempt_no, usd_cost, start_time)
+            values ('old_v', %s, 'solver', 1, %s, now() + %s * interval '1 hour')""",
+            (name, cost, cost),
+        )
+
+    def pulled():
+        assert mine.pull(workflow_id="old").skipped == 0
+        nodes = mine.store.nodes.list_invocations(name)
+        return sorted((node.attempt_no, node.usd_cost, node.status) for node in nodes)
+
+    assert pulled() == [(1, 1, "running"), (2, 2, "running"), (3, 4, "running")]
+    team.sql(
+        """update "NodeInvocation" set status = 'failed' where wf_invocation_id = %s""", (name,)
+    )
+    assert pulled() == [(1, 1, "failed"), (2, 2, "failed"), (3, 4, "failed")]
+    assert mine.store.sync_status().pending == 0
+    assert mine.verify().matches
+
+
+def test_a_member_names_their_lucky_user_and_its_ui_shows_their_rows(team, laptop, name, command):
+    mine = laptop(team.sign_up().settings())
+
+    def shown():
+        return {row["wf_id"] for row in as_their_user(team, "GET", "Workflow").json()}
+
+    def lucky_user(*arguments, **options):
+        with mine.settings():
+            done = command("remote", "lucky-user", *arguments, **options)
+        return done.out + done.err
+
+    mine.store.ensure_workflow_exists(name)
+    mine.store.evolution.create_run(run_id=name, goal_text="Do better", config={})
+    mine.store.evaluators.create(name="exact")
+    with lucky_local.as_user("user_2def"):
+        mine.store.ensure_workflow_exists(f"{name}_named")
+    mine.sync()
+    assert name not in shown()
+    assert "not an email address" in lucky_user("me@example.com", code=1)
+    assert "no user 'user_typo'" in lucky_user("user_typo", code=1)
+    assert "not named" in lucky_user()
+    assert "Updated 3 rows" in lucky_user("user_2abc")
+    mine.store.ensure_workflow_exists(f"{name}_later")
+    mine.store.evolution.complete_run(name)
+    assert mine.sync().complete
+    assert {it for it in shown() if name in it} == {name, f"{name}_later"}
+    assert team.sql('select clerk_id from "EvolutionRun" where run_id = %s', (name,)) == [
+        ("user_2abc",)
+    ]
+    assert mine.verify().matches
 
 
 def test_open_grants_let_others_mark_our_rows_and_change_nothing_else(team, mine, name):

@@ -1,5 +1,9 @@
 """Whatever the file holds arrives exactly, or is set aside with a reason."""
 
+import math
+import random
+import struct
+
 import pytest
 
 import lucky_local
@@ -44,6 +48,26 @@ def test_awkward_values_make_the_round_trip_and_verify_by_digest(mine, theirs, s
         wf_invocation_id="wfi_1", node_id="solver", files=[*texts, "NULL", "a,b", "{}"]
     )
     assert_round_trip(mine, theirs, server)
+    assert proxy.calls("lucky_fetch") == []
+
+
+def test_numbers_come_back_equal_and_of_the_same_type(mine, theirs, proxy):
+    chance = random.Random(0)
+    floats = [struct.unpack("d", chance.randbytes(8))[0] for _ in range(500)]
+    numbers = [6.022e23, -6.022e23, 1e16, 1e22, 1e23, 2.0**63, 1.0, 602200000000000000000000]
+    numbers += [10**23, 2**64 + 1, -(7**400), *filter(math.isfinite, floats)]
+    payload = {"numbers": numbers, "text": ['6.022e+23, \\"1e+16', "1e16]"], "1e+16": 1e16}
+    say(mine.store, "m1", payload)
+    say(mine.store, "m2", 6.022e23)
+    say(mine.store, "m3", [6.022e23, "sk-" + "a1" * 20])  # rewritten by redaction
+    shell(mine.path, """update "WorkflowInvocation" set fitness = '[6.022e23, 1E+30, 2.5E1]'""")
+    assert mine.sync().redacted == 1
+    theirs.pull()
+    first, second, third = (it.payload for it in theirs.store.messages.history("wfi_1"))
+    assert (first, second, third[0]) == (payload, 6.022e23, 6.022e23)
+    assert list(map(type, first["numbers"])) == list(map(type, numbers))
+    assert theirs.store.load_workflow_invocation("wfi_1").fitness == [6.022e23, 1e30, 25]
+    assert (mine.verify().matches, theirs.verify().matches) == (True, True)
     assert proxy.calls("lucky_fetch") == []
 
 

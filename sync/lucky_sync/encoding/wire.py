@@ -18,9 +18,11 @@ from lucky_schema.kinds import BYTES, FLOAT, TEXT, TIME, Stored, stamp
 
 TIMES = ("created_at", "updated_at")
 
-_UNSIGNED_EXPONENT = re.compile(r"e(?<=\de)\d\d\d?(?:[\]},]|$)")
-"""As in 6.022e23, which is how older versions of pydantic write a float."""
-_STRING_OR_FLOAT = re.compile(r'"(?:[^"\\]++|\\.)*+"|(\d++(?:\.\d++)?e\+?\d{1,3}+(?!\d))|[\d.]++')
+_EXPONENTS = [re.compile(rf"{e}(?<=\d{e})\+?\d{{1,3}}(?:[\]}},\s]|$)") for e in "eE"]
+"""A quick test for a float with a positive exponent. One pattern for both is slower."""
+_STRING_OR_FLOAT = re.compile(
+    r'"(?:[^"\\]++|\\.)*+"|(\d++(?:\.\d++)?[eE]\+?\d{1,3}+(?!\d))|[\d.]++'
+)
 
 
 def encode(table: Table[Any], record: Record) -> bytes:
@@ -40,7 +42,7 @@ def encode(table: Table[Any], record: Record) -> bytes:
 
 def _keep_floats(text: str) -> str:
     """Postgres prints 6.022e+23 as an integer, but keeps a fraction that is written out."""
-    if "e+" not in text and not _UNSIGNED_EXPONENT.search(text):
+    if not (_EXPONENTS[0].search(text) or _EXPONENTS[1].search(text)):
         return text
     return _STRING_OR_FLOAT.sub(
         lambda it: jsonvalue.spelled(Decimal(it[1])) if it[1] else it[0], text
