@@ -66,4 +66,4 @@ end $$;
 revoke all on function public.lucky_set_lucky_user from public, anon;
 grant execute on function public.lucky_set_lucky_user to authenticated;
 
-insert into lucky_private.migrations values ('20261226000014');
+insert into lucky_private.migrations values ('20261226000015');
