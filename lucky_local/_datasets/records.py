@@ -9,6 +9,7 @@ from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
 from lucky_schema.kinds import Timestamp
 from lucky_schema.tables import DataSet, DatasetRecord, DatasetVersion
+from lucky_sync.local import owners
 
 DATASETS = table_of(DataSet)
 DATASET_VERSIONS = table_of(DatasetVersion)
@@ -81,10 +82,16 @@ def load_record(db: Connection, dataset_record_id: str) -> DatasetRecord:
 
 @store_method("datasets.list")
 def list_datasets(
-    db: Connection, *, name: str | None = None, limit: int | None = None, offset: int = 0
+    db: Connection,
+    *,
+    name: str | None = None,
+    owner: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
 ) -> list[DataSet]:
-    """List the datasets, in order of name."""
-    return Query(DATASETS, name=name).rows(db, "name, rowid", limit, offset)
+    """List the datasets, in order of name. `owner` is "me", or a teammate's email address."""
+    query = owners.restrict(db, Query(DATASETS, name=name), owner)
+    return query.rows(db, "name, rowid", limit, offset)
 
 
 @store_method("datasets.list_versions")

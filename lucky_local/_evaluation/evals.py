@@ -10,6 +10,7 @@ from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
 from lucky_schema.kinds import Timestamp
 from lucky_schema.tables import Evaluator, Feedback, WorkflowInvocationEval
+from lucky_sync.local import owners
 
 EVALUATORS = table_of(Evaluator)
 EVALS = table_of(WorkflowInvocationEval)
@@ -40,10 +41,16 @@ def load_evaluator(db: Connection, evaluator_id: str) -> Evaluator:
 
 @store_method("evaluators.list")
 def list_evaluators(
-    db: Connection, *, name: str | None = None, limit: int | None = None, offset: int = 0
+    db: Connection,
+    *,
+    name: str | None = None,
+    owner: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
 ) -> list[Evaluator]:
-    """List the evaluators, newest first."""
-    return Query(EVALUATORS, name=name).rows(db, NEWEST_FIRST, limit, offset)
+    """List the evaluators, newest first. `owner` is "me", or a teammate's email address."""
+    query = owners.restrict(db, Query(EVALUATORS, name=name), owner)
+    return query.rows(db, NEWEST_FIRST, limit, offset)
 
 
 @store_method("evals.create")
@@ -103,8 +110,13 @@ def list_feedback(
     *,
     status: str | None = None,
     clerk_id: str | None = None,
+    owner: str | None = None,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[Feedback]:
-    """List the feedback notes that match the filters, newest first."""
-    return Query(FEEDBACK, status=status, clerk_id=clerk_id).rows(db, NEWEST_FIRST, limit, offset)
+    """List the feedback notes that match the filters, newest first.
+
+    `owner` is "me", or a teammate's email address.
+    """
+    query = owners.restrict(db, Query(FEEDBACK, status=status, clerk_id=clerk_id), owner)
+    return query.rows(db, NEWEST_FIRST, limit, offset)

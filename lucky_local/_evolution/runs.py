@@ -11,6 +11,7 @@ from lucky_schema.engine.query import Query
 from lucky_schema.errors import AlreadyFinished, Conflict, InvalidInput
 from lucky_schema.kinds import Timestamp, now, stamp
 from lucky_schema.tables import EvolutionRun, Generation
+from lucky_sync.local import owners
 
 RUNS = table_of(EvolutionRun)
 GENERATIONS = table_of(Generation)
@@ -108,12 +109,16 @@ def list_runs(
     status: str | None = None,
     evolution_type: str | None = None,
     clerk_id: str | None = None,
+    owner: str | None = None,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[EvolutionRun]:
-    """List the optimisation runs that match the filters, newest first."""
+    """List the optimisation runs that match the filters, newest first.
+
+    `owner` is "me", or a teammate's email address.
+    """
     query = Query(RUNS, status=status, evolution_type=evolution_type, clerk_id=clerk_id)
-    return query.rows(db, "start_time DESC, rowid DESC", limit, offset)
+    return owners.restrict(db, query, owner).rows(db, "start_time DESC, rowid DESC", limit, offset)
 
 
 @store_method("evolution.create_generation")

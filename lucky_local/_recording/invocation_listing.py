@@ -10,6 +10,7 @@ from lucky_schema.catalog import table_of
 from lucky_schema.engine.query import OF_WORKFLOW, Query
 from lucky_schema.kinds import Stored, Timestamp
 from lucky_schema.tables import WorkflowInvocation, WorkflowVersion
+from lucky_sync.local import owners
 
 _INVOCATIONS, _VERSIONS = table_of(WorkflowInvocation), table_of(WorkflowVersion)
 _NEWEST_FIRST = "start_time DESC, rowid DESC"
@@ -31,8 +32,9 @@ class Listing:
         filters: dict[str, str | None],
         since: Timestamp | None,
         until: Timestamp | None,
+        owner: str | None = None,
     ) -> None:
-        self._db, self._since, self._until = db, since, until
+        self._db, self._since, self._until, self._owner = db, since, until, owner
         self._given: dict[str, Stored] = {
             name: (_VERSIONS if name == _WORKFLOW else _INVOCATIONS).encode(name, value)
             for name, value in filters.items()
@@ -84,4 +86,4 @@ class Listing:
                 query.where(OF_WORKFLOW if name == leader else _CHECK_WORKFLOW, value)
             else:
                 query.where(f"{'' if name in indexed else '+'}{name} = ?", value)
-        return query
+        return owners.restrict(self._db, query, self._owner)

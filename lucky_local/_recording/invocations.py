@@ -137,12 +137,14 @@ def list_invocations(
     since: Timestamp | None = None,
     until: Timestamp | None = None,
     search: str | None = None,
+    owner: str | None = None,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[WorkflowInvocation]:
     """Newest first. `since` and `until` bound the start time.
 
     `search` keeps those with that text, in any letter case, in a value of a message's payload.
+    `owner` is "me", or a teammate's email address.
     """
     page_bounds(limit, offset)
     filters = {
@@ -154,7 +156,7 @@ def list_invocations(
         "workflow_id": workflow_id,
         "status": status,
     }
-    listing = Listing(db, filters, since, until)
+    listing = Listing(db, filters, since, until, owner)
     if search is None or search == "":
         return listing.page(limit, offset)
     with closing(listing.ids()) as candidates:

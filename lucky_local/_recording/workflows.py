@@ -15,6 +15,7 @@ from lucky_schema.errors import Conflict, InvalidInput, NotFound, warn
 from lucky_schema.ids import derived_id
 from lucky_schema.kinds import JSON, Timestamp
 from lucky_schema.tables import Workflow, WorkflowVersion
+from lucky_sync.local import owners
 
 WORKFLOWS = table_of(Workflow)
 VERSIONS = table_of(WorkflowVersion)
@@ -246,10 +247,16 @@ def load_latest_workflow_config(db: Connection, workflow_id: str | None = None) 
 
 @store_method("list_workflows")
 def list_workflows(
-    db: Connection, *, clerk_id: str | None = None, limit: int | None = None, offset: int = 0
+    db: Connection,
+    *,
+    clerk_id: str | None = None,
+    owner: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
 ) -> list[Workflow]:
-    """List the workflows, newest first."""
-    return Query(WORKFLOWS, clerk_id=clerk_id).rows(db, NEWEST_FIRST, limit, offset)
+    """List the workflows, newest first. `owner` is "me", or a teammate's email address."""
+    query = owners.restrict(db, Query(WORKFLOWS, clerk_id=clerk_id), owner)
+    return query.rows(db, NEWEST_FIRST, limit, offset)
 
 
 @store_method("list_versions")
@@ -259,11 +266,15 @@ def list_versions(
     *,
     generation_id: str | None = None,
     operation: str | None = None,
+    owner: str | None = None,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[WorkflowVersion]:
-    """List versions, of one workflow or of all, newest first."""
+    """List versions, of one workflow or of all, newest first.
+
+    `owner` is "me", or a teammate's email address.
+    """
     query = Query(
         VERSIONS, workflow_id=workflow_id, generation_id=generation_id, operation=operation
     )
-    return query.rows(db, NEWEST_FIRST, limit, offset)
+    return owners.restrict(db, query, owner).rows(db, NEWEST_FIRST, limit, offset)

@@ -481,13 +481,18 @@ class AsyncDatasetsMethods(AsyncNamespace):
         )
 
     async def list(
-        self, *, name: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        *,
+        name: str | None = None,
+        owner: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
     ) -> builtins.list[DataSet]:
-        """List the datasets, in order of name."""
+        """List the datasets, in order of name. `owner` is "me", or a teammate's email address."""
         from lucky_local._datasets.records import list_datasets
 
         return await self._database.read(
-            lambda db: list_datasets(db, name=name, limit=limit, offset=offset)
+            lambda db: list_datasets(db, name=name, owner=owner, limit=limit, offset=offset)
         )
 
     async def list_versions(
@@ -643,13 +648,18 @@ class AsyncEvaluatorsMethods(AsyncNamespace):
         )
 
     async def list(
-        self, *, name: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        *,
+        name: str | None = None,
+        owner: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
     ) -> builtins.list[Evaluator]:
-        """List the evaluators, newest first."""
+        """List the evaluators, newest first. `owner` is "me", or a teammate's email address."""
         from lucky_local._evaluation.evals import list_evaluators
 
         return await self._database.read(
-            lambda db: list_evaluators(db, name=name, limit=limit, offset=offset)
+            lambda db: list_evaluators(db, name=name, owner=owner, limit=limit, offset=offset)
         )
 
     async def load(self, evaluator_id: str) -> Evaluator:
@@ -790,16 +800,21 @@ class AsyncEvolutionMethods(AsyncNamespace):
         status: str | None = None,
         evolution_type: str | None = None,
         clerk_id: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[EvolutionRun]:
-        """List the optimisation runs that match the filters, newest first."""
+        """List the optimisation runs that match the filters, newest first.
+
+        `owner` is "me", or a teammate's email address.
+        """
         return await self._database.read(
             lambda db: _runs.list_runs(
                 db,
                 status=status,
                 evolution_type=evolution_type,
                 clerk_id=clerk_id,
+                owner=owner,
                 limit=limit,
                 offset=offset,
             )
@@ -888,15 +903,19 @@ class AsyncFeedbackMethods(AsyncNamespace):
         *,
         status: str | None = None,
         clerk_id: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> builtins.list[Feedback]:
-        """List the feedback notes that match the filters, newest first."""
+        """List the feedback notes that match the filters, newest first.
+
+        `owner` is "me", or a teammate's email address.
+        """
         from lucky_local._evaluation.evals import list_feedback
 
         return await self._database.read(
             lambda db: list_feedback(
-                db, status=status, clerk_id=clerk_id, limit=limit, offset=offset
+                db, status=status, clerk_id=clerk_id, owner=owner, limit=limit, offset=offset
             )
         )
 
@@ -1805,12 +1824,14 @@ class AsyncStoreMethods(AsyncNamespace):
         since: Timestamp | None = None,
         until: Timestamp | None = None,
         search: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[WorkflowInvocation]:
         """Newest first. `since` and `until` bound the start time.
 
         `search` keeps those with that text, in any letter case, in a value of a message's payload.
+        `owner` is "me", or a teammate's email address.
         """
         return await self._database.read(
             lambda db: _invocations.list_invocations(
@@ -1825,6 +1846,7 @@ class AsyncStoreMethods(AsyncNamespace):
                 since=since,
                 until=until,
                 search=search,
+                owner=owner,
                 limit=limit,
                 offset=offset,
             )
@@ -1836,27 +1858,39 @@ class AsyncStoreMethods(AsyncNamespace):
         *,
         generation_id: str | None = None,
         operation: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[WorkflowVersion]:
-        """List versions, of one workflow or of all, newest first."""
+        """List versions, of one workflow or of all, newest first.
+
+        `owner` is "me", or a teammate's email address.
+        """
         return await self._database.read(
             lambda db: _workflows.list_versions(
                 db,
                 workflow_id,
                 generation_id=generation_id,
                 operation=operation,
+                owner=owner,
                 limit=limit,
                 offset=offset,
             )
         )
 
     async def list_workflows(
-        self, *, clerk_id: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        *,
+        clerk_id: str | None = None,
+        owner: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
     ) -> list[Workflow]:
-        """List the workflows, newest first."""
+        """List the workflows, newest first. `owner` is "me", or a teammate's email address."""
         return await self._database.read(
-            lambda db: _workflows.list_workflows(db, clerk_id=clerk_id, limit=limit, offset=offset)
+            lambda db: _workflows.list_workflows(
+                db, clerk_id=clerk_id, owner=owner, limit=limit, offset=offset
+            )
         )
 
     async def load_latest_workflow_config(self, workflow_id: str | None = None) -> Any:
@@ -1882,6 +1916,17 @@ class AsyncStoreMethods(AsyncNamespace):
         return await self._database.read(
             lambda db: _workflows.load_workflow_version(db, wf_version_id)
         )
+
+    async def owners(self, table: str, ids: Iterable[str]) -> dict[str, str | None]:
+        """Map the IDs of rows of one table to the email addresses of those who made them.
+
+        Your own rows have "me" until the file has synced as a user. A pulled row has None if it was
+        pushed with the secret key, or written by another program. IDs that the file lacks are left
+        out. It needs no network.
+        """
+        from lucky_local._team.members import owners_of
+
+        return await self._database.read(lambda db: owners_of(db, table, ids))
 
     async def prune(
         self, older_than: timedelta, *, progress: Progress | None = None
@@ -1998,7 +2043,7 @@ class AsyncStoreMethods(AsyncNamespace):
         return await self._database.read(lambda db: sync_preview(db))
 
     async def sync_status(self) -> lucky_local.SyncStatus:
-        """Count the rows that are pending, set aside or kept local. It needs no network."""
+        """The file's sync state, and counts of the rows that are unsent. It needs no network."""
         from lucky_local._team.syncing import sync_status
 
         return await self._database.read(lambda db: sync_status(db))

@@ -467,13 +467,18 @@ class DatasetsMethods(Namespace):
         )
 
     def list(
-        self, *, name: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        *,
+        name: str | None = None,
+        owner: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
     ) -> builtins.list[DataSet]:
-        """List the datasets, in order of name."""
+        """List the datasets, in order of name. `owner` is "me", or a teammate's email address."""
         from lucky_local._datasets.records import list_datasets
 
         return self._database.read(
-            lambda db: list_datasets(db, name=name, limit=limit, offset=offset)
+            lambda db: list_datasets(db, name=name, owner=owner, limit=limit, offset=offset)
         )
 
     def list_versions(
@@ -625,13 +630,18 @@ class EvaluatorsMethods(Namespace):
         )
 
     def list(
-        self, *, name: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        *,
+        name: str | None = None,
+        owner: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
     ) -> builtins.list[Evaluator]:
-        """List the evaluators, newest first."""
+        """List the evaluators, newest first. `owner` is "me", or a teammate's email address."""
         from lucky_local._evaluation.evals import list_evaluators
 
         return self._database.read(
-            lambda db: list_evaluators(db, name=name, limit=limit, offset=offset)
+            lambda db: list_evaluators(db, name=name, owner=owner, limit=limit, offset=offset)
         )
 
     def load(self, evaluator_id: str) -> Evaluator:
@@ -770,16 +780,21 @@ class EvolutionMethods(Namespace):
         status: str | None = None,
         evolution_type: str | None = None,
         clerk_id: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[EvolutionRun]:
-        """List the optimisation runs that match the filters, newest first."""
+        """List the optimisation runs that match the filters, newest first.
+
+        `owner` is "me", or a teammate's email address.
+        """
         return self._database.read(
             lambda db: _runs.list_runs(
                 db,
                 status=status,
                 evolution_type=evolution_type,
                 clerk_id=clerk_id,
+                owner=owner,
                 limit=limit,
                 offset=offset,
             )
@@ -867,15 +882,19 @@ class FeedbackMethods(Namespace):
         *,
         status: str | None = None,
         clerk_id: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> builtins.list[Feedback]:
-        """List the feedback notes that match the filters, newest first."""
+        """List the feedback notes that match the filters, newest first.
+
+        `owner` is "me", or a teammate's email address.
+        """
         from lucky_local._evaluation.evals import list_feedback
 
         return self._database.read(
             lambda db: list_feedback(
-                db, status=status, clerk_id=clerk_id, limit=limit, offset=offset
+                db, status=status, clerk_id=clerk_id, owner=owner, limit=limit, offset=offset
             )
         )
 
@@ -1758,12 +1777,14 @@ class StoreMethods(Namespace):
         since: Timestamp | None = None,
         until: Timestamp | None = None,
         search: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[WorkflowInvocation]:
         """Newest first. `since` and `until` bound the start time.
 
         `search` keeps those with that text, in any letter case, in a value of a message's payload.
+        `owner` is "me", or a teammate's email address.
         """
         return self._database.read(
             lambda db: _invocations.list_invocations(
@@ -1778,6 +1799,7 @@ class StoreMethods(Namespace):
                 since=since,
                 until=until,
                 search=search,
+                owner=owner,
                 limit=limit,
                 offset=offset,
             )
@@ -1789,27 +1811,39 @@ class StoreMethods(Namespace):
         *,
         generation_id: str | None = None,
         operation: str | None = None,
+        owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[WorkflowVersion]:
-        """List versions, of one workflow or of all, newest first."""
+        """List versions, of one workflow or of all, newest first.
+
+        `owner` is "me", or a teammate's email address.
+        """
         return self._database.read(
             lambda db: _workflows.list_versions(
                 db,
                 workflow_id,
                 generation_id=generation_id,
                 operation=operation,
+                owner=owner,
                 limit=limit,
                 offset=offset,
             )
         )
 
     def list_workflows(
-        self, *, clerk_id: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        *,
+        clerk_id: str | None = None,
+        owner: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
     ) -> list[Workflow]:
-        """List the workflows, newest first."""
+        """List the workflows, newest first. `owner` is "me", or a teammate's email address."""
         return self._database.read(
-            lambda db: _workflows.list_workflows(db, clerk_id=clerk_id, limit=limit, offset=offset)
+            lambda db: _workflows.list_workflows(
+                db, clerk_id=clerk_id, owner=owner, limit=limit, offset=offset
+            )
         )
 
     def load_latest_workflow_config(self, workflow_id: str | None = None) -> Any:
@@ -1831,6 +1865,17 @@ class StoreMethods(Namespace):
     def load_workflow_version(self, wf_version_id: str) -> WorkflowVersion:
         """Return the version with this ID or name, or raise `NotFound`."""
         return self._database.read(lambda db: _workflows.load_workflow_version(db, wf_version_id))
+
+    def owners(self, table: str, ids: Iterable[str]) -> dict[str, str | None]:
+        """Map the IDs of rows of one table to the email addresses of those who made them.
+
+        Your own rows have "me" until the file has synced as a user. A pulled row has None if it was
+        pushed with the secret key, or written by another program. IDs that the file lacks are left
+        out. It needs no network.
+        """
+        from lucky_local._team.members import owners_of
+
+        return self._database.read(lambda db: owners_of(db, table, ids))
 
     def prune(
         self, older_than: timedelta, *, progress: Progress | None = None
@@ -1947,7 +1992,7 @@ class StoreMethods(Namespace):
         return self._database.read(lambda db: sync_preview(db))
 
     def sync_status(self) -> lucky_local.SyncStatus:
-        """Count the rows that are pending, set aside or kept local. It needs no network."""
+        """The file's sync state, and counts of the rows that are unsent. It needs no network."""
         from lucky_local._team.syncing import sync_status
 
         return self._database.read(lambda db: sync_status(db))

@@ -75,5 +75,5 @@ def sync_preview(db: Connection) -> SyncPreview:
 
 @store_method("sync_status")
 def sync_status(db: Connection) -> SyncStatus:
-    """Count the rows that are pending, set aside or kept local. It needs no network."""
+    """The file's sync state, and counts of the rows that are unsent. It needs no network."""
     return status.sync_status(db)

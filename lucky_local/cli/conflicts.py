@@ -40,8 +40,10 @@ def list_conflicts(
             ("TABLE", "ID", "WAITING", "FIELDS", "REASON"),
             [(c.table, c.id, c.waiting, ", ".join(c.fields) or None, c.reason) for c in found],
         )
-        ways = "retry" if kept_local else "retry|keep-local|keep-mine|keep-theirs"
-        output.say(f"\n{'Send' if kept_local else 'Resolve'} one with `lucky conflicts {ways} ID`.")
+        for row in found:
+            output.say(f"\n{row.table} {output.cell(row.id)}: {row.advice}")
+            for command in row.commands:
+                output.say(f"  {command}")
 
 
 @group.command()

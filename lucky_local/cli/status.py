@@ -1,4 +1,4 @@
-"""`lucky status`."""
+"""`lucky status`: what the file holds, and how far it is synced."""
 
 import typer
 
@@ -24,6 +24,7 @@ def status(db: Db = None, as_json: Json = False) -> None:
     if found.set_aside or found.waiting:
         set_aside += f", and {found.waiting:,} waiting. See `lucky conflicts`."
     lines: list[tuple[str, object]] = [
+        ("Status", f"{found.label}. {found.summary}"),
         ("File", name),
         ("Rows", found.rows),
         ("Pending", pending),
@@ -39,7 +40,9 @@ def status(db: Db = None, as_json: Json = False) -> None:
     if found.project:
         lines.append(("Project", f"{found.project}, as {found.identity}"))
     daemon = f"running (process {found.daemon_pid})" if found.daemon_running else "not running"
-    lines += [("Last sync", found.last_sync or "never"), ("Daemon", daemon)]
-    if found.problem:
-        lines.append(("Paused", found.problem))
+    lines += [
+        ("Last sync", found.last_sync or "never"),
+        ("Last pull", found.last_pull or "never"),
+        ("Daemon", daemon),
+    ]
     output.facts(lines)

@@ -4,22 +4,21 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from sqlite3 import Connection
 
 from lucky_schema.catalog import TABLES
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.jobs import Job
 from lucky_schema.errors import PersistenceError, StorageError, SyncError
-from lucky_schema.kinds import now, stamp
 from lucky_sync import settings, status
 from lucky_sync.inbound import threads
 from lucky_sync.inbound.pull import Puller
-from lucky_sync.local import locks, state
+from lucky_sync.local import locks, outcome, state
 from lucky_sync.outbound import missing_parents
 from lucky_sync.outbound.push import Pusher
 from lucky_sync.privacy.fingerprints import Scrub
 from lucky_sync.reconcile.recovery import recover
 from lucky_sync.reconcile.verify import Verifier
+from lucky_sync.remote import members
 from lucky_sync.remote.connection import Link, connect
 from lucky_sync.reports import Occurrence, PullReport, ScrubReport, SyncReport, VerifyReport
 from lucky_sync.scrub.run import Scrubbing, catch_up
@@ -65,15 +64,17 @@ async def prepare(link: Link, *, resend: bool = False) -> None:
 
 
 @asynccontextmanager
-async def recording_errors(database: AsyncDatabase) -> AsyncIterator[None]:
+async def recording_errors(
+    database: AsyncDatabase, kind: type[PersistenceError] = PersistenceError
+) -> AsyncIterator[None]:
     """Save the error that stopped a sync, for `lucky status`."""
     try:
         yield
-    except PersistenceError as error:
-        problem = str(error)
+    except kind as error:
+        problem = outcome.Problem.of(error)
         with suppress(StorageError):
-            if await database.read(partial(state.get, key="problem")) != problem:
-                await database.write(partial(state.put, key="problem", value=problem))
+            if await database.read(outcome.problem) != problem:
+                await database.write(partial(outcome.set_problem, problem=problem))
         raise
 
 
@@ -120,17 +121,14 @@ async def transfer(
         total = before.pending + before.checkpoints_unsent
         progress.advanced("Sending", 0, total)
     await pusher.push(report, lambda: progress.advanced("Sending", report.sent, total))
+    if always_record_success or report.sent or await database.read(outcome.problem):
+        await database.write(outcome.record_push)
     if pull:
         report.pulled = PullReport()
+        await members.download(link)
         await _puller(link, report.pulled, progress).everything()
-    if always_record_success or report.sent:
-        await database.write(_record_success)
+        await database.write(outcome.record_pull)
     return report
-
-
-def _record_success(db: Connection) -> None:
-    state.put(db, "last_sync", stamp(now()))
-    state.put(db, "problem", None)
 
 
 def _puller(link: Link, report: PullReport, progress: Progress) -> Puller:
@@ -141,8 +139,9 @@ async def pull(
     database: AsyncDatabase, scopes: Sequence[tuple[str, str]] = (), progress: Progress = QUIET
 ) -> PullReport:
     """Everything, or each of the runs, workflows and threads that `scopes` names."""
-    async with locked_link(database, progress) as link:
+    async with recording_errors(database, SyncError), locked_link(database, progress) as link:
         report = PullReport(server_lost=link.server_lost)
+        await members.download(link)
         puller = _puller(link, report, progress)
         for kind, subject_id in scopes:
             if kind == "thread":
@@ -151,6 +150,7 @@ async def pull(
                 await puller.only(kind, subject_id)
         if not scopes:
             await puller.everything()
+        await database.write(outcome.record_pull)
     return report
 
 
@@ -172,6 +172,8 @@ async def verify(
             await missing_parents.retry_if_back(link)
             await transfer(link, Pusher(link), pull=False, progress=progress)
             report.repaired = await verifier.count_repaired()
+        if await database.read(outcome.problem):
+            await database.write(outcome.record_contact)
         left = await database.read(partial(status.backlog, system=False))
     report.unsent = left.pending + left.set_aside + left.waiting
     return report

@@ -86,6 +86,9 @@ class VerifyReport:
         return self.missing + self.differing == self.repaired and not self.unsent
 
 
+SyncState = Literal["offline", "paused", "set_aside", "local", "pending", "kept_local", "synced"]
+
+
 @dataclass(frozen=True)
 class SyncStatus:
     rows: int
@@ -104,6 +107,21 @@ class SyncStatus:
     """Why the last attempt stopped, if it did."""
     daemon_running: bool
     daemon_pid: int | None
+    last_pull: datetime | None = None
+    state: SyncState = "local"
+    label: str = ""
+    """The state in two or three words, such as "3 pending"."""
+    summary: str = ""
+    """What the state means, and what to do next."""
+
+
+@dataclass(frozen=True)
+class Member:
+    user_id: str
+    email: str
+    is_member: bool
+    """False for someone who was removed. Their rows stay."""
+    is_me: bool
 
 
 @dataclass(frozen=True)
@@ -115,6 +133,9 @@ class SetAside:
     reason: str
     fields: tuple[str, ...]
     waiting: int
+    advice: str = ""
+    commands: tuple[str, ...] = ()
+    """One for each choice that `advice` names, quoted for the shell."""
 
 
 @dataclass

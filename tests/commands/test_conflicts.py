@@ -81,10 +81,10 @@ def test_rows_kept_local_can_be_listed_with_what_set_them_aside(lucky, mine, cla
     assert "No conflicts" in lucky("conflicts", "--kept-local", env=mine.env).stdout
     lucky("conflicts", "keep-local", "wfi_1", env=mine.env)
     assert json.loads(lucky("conflicts", "--json", env=mine.env).stdout) == []
-    assert (
-        json.loads(lucky("conflicts", "--kept-local", "--json", env=mine.env).stdout) == set_aside
-    )
-    assert "conflicts retry ID" in lucky("conflicts", "--kept-local", env=mine.env).stdout
+    [kept] = json.loads(lucky("conflicts", "--kept-local", "--json", env=mine.env).stdout)
+    advice = {name: kept[name] for name in ("advice", "commands")}
+    assert [kept] == [row | advice for row in set_aside]
+    assert "conflicts retry wfi_1" in lucky("conflicts", "--kept-local", env=mine.env).stdout
 
 
 def test_a_row_kept_local_stays_so_when_it_changes(lucky, mine, server, clash):

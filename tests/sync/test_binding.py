@@ -19,7 +19,10 @@ def assert_paused(laptop, advice, pending):
 def test_without_a_project_or_a_login_sync_says_what_to_do(laptop, server):
     mine = laptop({})
     add_version(mine.store)
-    assert_paused(mine, "SUPABASE_URL", 4)
+    with pytest.raises(SyncPaused, match="SUPABASE_URL"):
+        mine.sync()
+    status = mine.store.sync_status()
+    assert (status.label, status.pending, status.problem) == ("Local only", 4, None)
     mine.env["SUPABASE_URL"] = server.url
     assert_paused(mine, "SUPABASE_PUBLISHABLE_KEY", 4)
     mine.env["SUPABASE_PUBLISHABLE_KEY"] = server.publishable_key

@@ -27,7 +27,9 @@ def test_it_follows_a_file_from_local_to_synced_pending_and_paused(page, serve, 
     with pytest.raises(SyncError):
         mine.sync()
     assert indicator() == "Sync paused"
-    expect(page.locator(".notice")).to_contain_text(mine.store.sync_status().problem)
+    expect(page.locator(".notice")).to_contain_text(
+        mine.store.sync_status().summary.replace("`", "")
+    )
 
 
 def test_a_conflict_is_listed_with_its_reason(page, serve, mine, theirs):
@@ -37,6 +39,7 @@ def test_a_conflict_is_listed_with_its_reason(page, serve, mine, theirs):
     page.goto(serve(mine.path))
     page.get_by_role("link", name="1 set aside").click()
     expect(page.locator("tbody tr")).to_contain_text("workflow_input")
+    expect(page.locator("tbody code")).to_have_text(list(mine.store.conflicts.list()[0].commands))
     page.get_by_role("link", name="wfi_1").click()
     expect(page.locator("h1")).to_have_text("wfi_1")
 
@@ -59,4 +62,4 @@ def test_rows_that_stay_local_are_not_pending(file_store):
     add_invocation(file_store, "wfi_1", add_version(file_store, "v1", "secret"))
     add_version(file_store, "v2")
     sync_state = file_store._database.read(sync_summary.sync_state)
-    assert sync_state.pending.number == file_store.sync_status().pending == 4
+    assert sync_state.backlog.pending == file_store.sync_status().pending == 4

@@ -15,7 +15,7 @@ from watchfiles import awatch
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.errors import FileMoved, Offline, PersistenceError, SyncError
 from lucky_sync import operations, settings
-from lucky_sync.local import locks, outbox, state
+from lucky_sync.local import locks, outbox, outcome, state
 from lucky_sync.outbound.push import BatchSize, Pusher
 from lucky_sync.remote.connection import Link, connect
 from lucky_sync.reports import SyncReport
@@ -132,7 +132,10 @@ class Daemon:
         if time.monotonic() >= self._next_check:
             return True
         tables = [table for _, route in link.routes() for table in route]
-        return await self._database.read(partial(outbox.any_pending, tables=tables))
+        # A problem that another command saved stays in the status until a sync succeeds.
+        return await self._database.read(
+            lambda db: outbox.any_pending(db, tables) or outcome.problem(db) is not None
+        )
 
     async def _sync_once(self, link: Link, pusher: Pusher, pull: bool, first: bool = False) -> None:
         async with locks.turn(self._database.blocking):

@@ -10,7 +10,7 @@ from lucky_schema.kinds import TEXT, TEXT_LIST, TIME, Stored
 from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.encoding.wire import ServerRow
 from lucky_sync.inbound.attempts import AttemptNumbers
-from lucky_sync.local import outbox, state
+from lucky_sync.local import outbox, owners, state
 from lucky_sync.local.outbox import Entry, Hold, Key
 from lucky_sync.reports import PullReport, RowProblem
 
@@ -99,6 +99,14 @@ class Merge:
                     self._leave_out(row, f"It cannot be stored here: {error}.")
             self._attempts.put_in_order()
         outbox.acknowledge(db, self._acknowledged)
+        owners.record(
+            db,
+            (
+                (row.owner, *row.key)
+                for row in ordered
+                if row.owner != self._user and row.key not in self._left_out
+            ),
+        )
         if self._blocking_rows:
             earlier = map(tuple, state.get(db, "in_the_way", []))
             state.put(db, "in_the_way", sorted({*earlier, *self._blocking_rows}))
@@ -129,7 +137,8 @@ class Merge:
         fields = self._comparer.essential_differences(row.table, mine, row.record)
         if not fields:
             return None
-        self._set_aside(row, "The server has a different row with this ID.", fields)
+        holder = "The server" if row.belongs_to(self._user) else "Someone else"
+        self._set_aside(row, f"{holder} has a different row with this ID.", fields)
         self._blocking_rows.add(row.key)
         return f"This file has a different, unsent row with its ID. {_ADVICE}"
 

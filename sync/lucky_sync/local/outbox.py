@@ -16,6 +16,10 @@ TEAM_TABLES = [table for table in TABLES.values() if not table.is_system]
 SYSTEM_TABLES = [table for table in TABLES.values() if table.is_system]
 
 ONE_ROW = "tbl = ? AND row_id = ?"
+NOT_QUEUED_AGAIN = (
+    "NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = it.tbl AND row_id = it.row_id)"
+)
+"""For `lucky_held AS it`. A held row that has changed since counts as pending, and only as that."""
 
 
 class Hold(NamedTuple):
@@ -63,12 +67,12 @@ def root_cause(db: Connection, key: Key) -> Key:
     return key
 
 
-def waiters(db: Connection) -> Counter[Key]:
-    """Count waiting rows by root cause. A row that has changed since counts as pending."""
+def waiters(db: Connection, limit: int = -1) -> Counter[Key]:
+    """Count waiting rows by root cause, and stop after `limit` of them."""
     counts = Counter[Key]()
     for table, row_id, count in db.execute(
-        """SELECT root_tbl, root_id, count(*) FROM lucky_held AS it WHERE root_id IS NOT NULL
-        AND NOT EXISTS (SELECT 1 FROM lucky_outbox WHERE tbl = it.tbl AND row_id = it.row_id)
+        f"""SELECT root_tbl, root_id, count(*) FROM (SELECT root_tbl, root_id FROM lucky_held AS it
+            WHERE root_id IS NOT NULL AND {NOT_QUEUED_AGAIN} LIMIT {limit})
         GROUP BY root_tbl, root_id"""
     ):
         counts[root_cause(db, (table, row_id))] += count

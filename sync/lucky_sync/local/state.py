@@ -20,6 +20,11 @@ def put(db: Connection, key: str, value: Any) -> None:
         db.execute("INSERT OR REPLACE INTO lucky_state VALUES (?, ?)", (key, json.dumps(value)))
 
 
+def file_path(db: Connection) -> str:
+    """Empty for an in-memory store."""
+    return str(db.execute("PRAGMA database_list").fetchone()[2])
+
+
 def forget_cursors(db: Connection) -> None:
     """Make the next pull of every filter start from the beginning."""
     db.execute("DELETE FROM lucky_state WHERE key GLOB 'cursor:*'")

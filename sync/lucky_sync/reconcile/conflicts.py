@@ -14,6 +14,7 @@ from lucky_sync.encoding.row_comparison import RowComparer
 from lucky_sync.inbound import merge
 from lucky_sync.local import outbox
 from lucky_sync.local.outbox import Hold, Key
+from lucky_sync.reconcile.advice import advise
 from lucky_sync.reports import PullReport, SetAside
 
 if TYPE_CHECKING:
@@ -34,12 +35,15 @@ def list_kept_local(db: Connection, limit: int | None = None, offset: int = 0) -
 def _held(db: Connection, why: str, limit: int | None, offset: int) -> list[SetAside]:
     waiting = outbox.waiters(db)
     found = db.execute(
-        f"""SELECT tbl, row_id, reason, fields FROM lucky_held
-        WHERE why = '{why}' ORDER BY tbl, row_id LIMIT ? OFFSET ?""",
+        f"""SELECT tbl, row_id, reason, fields FROM lucky_held AS it
+        WHERE why = '{why}' AND {outbox.NOT_QUEUED_AGAIN} ORDER BY tbl, row_id LIMIT ? OFFSET ?""",
         page_bounds(limit, offset),
     )
     return [
-        SetAside(table, row_id, reason or "", tuple(json.loads(fields)), waiting[table, row_id])
+        SetAside(
+            *(table, row_id, reason or "", tuple(json.loads(fields)), waiting[table, row_id]),
+            *advise(db, (table, row_id), reason or "", is_kept=why == "local"),
+        )
         for table, row_id, reason, fields in found
     ]
 

@@ -1,0 +1,48 @@
+"""Saves how the last push or pull went, for the status."""
+
+from sqlite3 import Connection
+from typing import Literal, NamedTuple
+
+from lucky_schema.errors import Offline
+from lucky_schema.kinds import now, stamp
+from lucky_sync.local import state
+
+ProblemKind = Literal["offline", "paused", "push_only"]
+"""With "push_only", pulls still work, so a successful pull does not clear the problem."""
+
+
+class Problem(NamedTuple):
+    message: str
+    kind: ProblemKind
+
+    @classmethod
+    def of(cls, error: Exception) -> "Problem":
+        if getattr(error, "stops_only_pushes", False):
+            return cls(str(error), "push_only")
+        return cls(str(error), "offline" if isinstance(error, Offline) else "paused")
+
+
+def problem(db: Connection) -> Problem | None:
+    message = state.get(db, "problem")
+    return Problem(message, state.get(db, "problem_kind", "paused")) if message else None
+
+
+def set_problem(db: Connection, problem: Problem | None) -> None:
+    state.put(db, "problem", problem and problem.message)
+    state.put(db, "problem_kind", problem and problem.kind)
+
+
+def record_push(db: Connection) -> None:
+    state.put(db, "last_sync", stamp(now()))
+    set_problem(db, None)
+
+
+def record_pull(db: Connection) -> None:
+    state.put(db, "last_pull", stamp(now()))
+    record_contact(db)
+
+
+def record_contact(db: Connection) -> None:
+    """The server has answered a read, which ends any problem but one with pushes alone."""
+    if (found := problem(db)) and found.kind != "push_only":
+        set_problem(db, None)
