@@ -261,7 +261,11 @@ def total_cost(
 
 def summed_cost(db: Connection, wf_invocation_id: str) -> dict[str, Any]:
     """An invocation's cost columns, added up from its nodes."""
-    cost, estimated, unknown = db.execute(_SUMMED_COST, (wf_invocation_id,)).fetchone()
+    return sum_columns(*db.execute(_SUMMED_COST, (wf_invocation_id,)).fetchone())
+
+
+def sum_columns(cost: float, estimated: float, unknown: int) -> dict[str, Any]:
+    """An invocation's cost columns, for these totals of its nodes."""
     if not (cost or unknown):
         return {"usd_cost": 0.0}
     return {"usd_cost": cost, "estimated_usd_cost": estimated, "unknown_cost_calls": unknown}

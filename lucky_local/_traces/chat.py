@@ -20,11 +20,13 @@ class ChatMessage(NamedTuple):
 
 def normalize(message: Any, default_role: str) -> list[ChatMessage]:
     """Usually one message. Each tool result that it holds becomes a `tool` message of its own."""
+    if type(message) is dict and len(message) == 2:  # most messages are just a role and a text
+        text, given_role = message.get("content"), message.get("role")
+        if text and type(text) is str and type(given_role) is str and given_role in _ROLES:
+            return [ChatMessage(_ROLES[given_role], {"text": text})]
     fields = _unwrap(message, "message") if isinstance(message, dict) else {"content": message}
     given_role = fields.pop("role", None)
     role = _ROLES.get(str(given_role).lower())
-    if role and len(fields) == 1 and type(text := fields.get("content")) is str and text:
-        return [ChatMessage(role, {"text": text})]  # most messages are just this
     if given_role and not role:
         fields["role"] = given_role
 

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._traces import logs
+from lucky_local._traces.group import write_groups
 from lucky_local._traces.model import Span
 from lucky_local._traces.recorder import Added, Group, InBlock, Recorder
 from lucky_schema.engine.jobs import Job, all_or_nothing
@@ -30,7 +31,7 @@ class Delivery:
         """Returns the spans that cannot be stored. A failure of the file itself is raised."""
         try:
             # Savepoints are slow, so they are used only once something has failed.
-            write(lambda db: [write_group(group, db) for group in self._groups])
+            write(partial(write_with_logs, self._groups))
         except StorageError:
             raise
         except Exception:
@@ -42,7 +43,7 @@ class Delivery:
         failures = []
         for group in groups:
             try:
-                all_or_nothing(db, partial(write_group, group))
+                all_or_nothing(db, partial(write_with_logs, [group]))
             except Exception as error:
                 is_fault_of_file = isinstance(error, StorageError | sqlite3.OperationalError)
                 if is_fault_of_file or not db.in_transaction:
@@ -54,10 +55,11 @@ class Delivery:
         return failures
 
 
-def write_group(group: Group, db: Connection) -> Added:
+def write_with_logs(groups: list[Group], db: Connection) -> list[Added]:
     """Write the spans together with the log records that were waiting for them."""
-    pending = logs.take_pending(db, group.spans)
-    return (group.with_events(pending) if pending else group)(db)
+    if pending := logs.take_pending(db, [span for group in groups for span in group.spans]):
+        groups = [group.with_events(pending) for group in groups]
+    return write_groups(db, groups)
 
 
 def tune_for_batches(db: Connection) -> None:

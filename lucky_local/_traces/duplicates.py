@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable
 from datetime import timedelta
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from lucky_local._traces.model import to_datetime
 from lucky_local._traces.model_call import Usage, tokens_of
+from lucky_local._traces.pending_rows import PendingRows
 from lucky_local._traces.prepared import PreparedSpan
-from lucky_local._traces.usage import STORED_USAGE, stored_usage
+from lucky_local._traces.usage import STORED_USAGE, Share, stored_usage
 from lucky_schema.kinds import TIME, stamp
 
 # Local servers and test doubles reuse short response IDs, so with one the spans must overlap.
@@ -24,20 +24,30 @@ _CANDIDATES = f"""SELECT node_invocation_id, wf_invocation_id, start_time, end_t
 
 
 class Twin(NamedTuple):
-    """The stored node that counts a call."""
+    """The node that counts a call."""
 
     node_invocation_id: str
     wf_invocation_id: str | None
     usage: Usage
 
 
-def find_stored_twin(db: Connection, span: PreparedSpan) -> Twin | None:
-    if not span.call.response_id:
-        return None
+def note_call(
+    pending: PendingRows, span: PreparedSpan, invocation: str | None, share: Share, is_copy: bool
+) -> None:
+    """Lets later spans of the batch find this one before it is stored."""
+    about = (span.id, invocation, span.start, span.end, span.node_id, span.span.scope, is_copy)
+    estimated = share.usd_cost if share.cost_status == "estimated" else 0
+    usage = (share.usd_cost, estimated, *tokens_of(share.tokens), share.cost_status)
+    pending.calls.setdefault(span.call.response_id or "", []).append(about + usage)
+
+
+def find_twin(pending: PendingRows, span: PreparedSpan) -> Twin | None:
+    """The stored or pending node that already counts this span's call."""
     end = to_datetime(span.span.end)
     wanted = (span.call.response_id, stamp(end - _MAX_APART), stamp(end + _MAX_APART))
     found = []
-    for row in db.execute(_CANDIDATES, wanted):
+    unstored = pending.calls.get(span.call.response_id or "", [])[-_MAX_CANDIDATES:]
+    for row in (*unstored, *pending.db.execute(_CANDIDATES, wanted)):
         node, invocation, its_start, its_end, name, scope, copy_of = row[:7]
         if copy_of or (scope or "", name) == _source(span):
             continue

@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from sqlite3 import Connection
 from typing import NamedTuple
 
 from lucky_local._core.formatting import dropped_notice
 from lucky_local._recording import nodes
 from lucky_local._recording.invocations import INVOCATIONS
-from lucky_local._recording.workflows import VERSIONS
-from lucky_local._traces.message_writer import question_and_answer
+from lucky_local._traces.message_writer import MessageWriter
 from lucky_local._traces.model import Event, Span
 from lucky_local._traces.naming import Naming
 from lucky_local._traces.node_writer import Added, NodeWriter
 from lucky_local._traces.ordering import in_causal_order
+from lucky_local._traces.pending_rows import INVOCATION_COLUMNS, PendingRows
 from lucky_local._traces.prepared import MessageCache, PreparedSpan
 from lucky_schema import jsonvalue
-from lucky_schema.catalog import Record, check_size
+from lucky_schema.catalog import Record
 from lucky_schema.engine import rows
 from lucky_schema.kinds import JSON
 from lucky_schema.tables.workflows import FINISHED
@@ -42,7 +42,6 @@ class Batch:
     naming: Naming
     notify: Callable[[str], None]
     messages: MessageCache = field(default_factory=dict)
-    version_ids: dict[tuple[str, str], str] = field(default_factory=dict)
     has_warned_of_dropped: bool = False
 
 
@@ -95,88 +94,96 @@ class Group:
         return PreparedSpan(span, self._batch.messages, chat_in_node=chat_in_node)
 
     def __call__(self, db: Connection) -> Added:
+        return write_groups(db, [self])[0]
+
+    def _write(self, pending: PendingRows, stored: set[str]) -> Added:
         if self._unreadable:
             raise self._unreadable[0][1]
-        stored = {key for (key,) in db.execute(_STORED_IDS, (json.dumps(list(self.members)),))}
-        if len(stored) == len(self.members):
+        if stored.issuperset(self.members):
             return Added()
-        spans = in_causal_order(list(self.members.values()))
-        spans = [span for span in spans if span.id not in stored]
-        added = self._write_in_block(db, self._block, spans) if self._block else None
+        ordered = in_causal_order(list(self.members.values()))
+        spans = [span for span in ordered if span.id not in stored]
+        added = self._write_in_block(pending, self._block, spans) if self._block else None
         if added is None:
-            added = self._write_traces(db, spans)
+            added = self._write_traces(pending, spans)
         self._warn_of_losses(spans)
         return added
 
     def _write_in_block(
-        self, db: Connection, block: InBlock, spans: list[PreparedSpan]
+        self, pending: PendingRows, block: InBlock, spans: list[PreparedSpan]
     ) -> Added | None:
         """The block starts and ends its invocation. Returns None if a transaction undid that."""
-        if block.wf_invocation_id is None:
-            return NodeWriter(db, None, block.wf_version_id or "").write(spans, self._block_parents)
-        if (invocation := rows.fetch(db, INVOCATIONS, block.wf_invocation_id)) is None:
+        invocation_id, parents = block.wf_invocation_id, self._block_parents
+        if invocation_id is None:
+            return NodeWriter(pending, None, block.wf_version_id or "").write(spans, parents)
+        if (invocation := rows.fetch(pending.db, INVOCATIONS, invocation_id)) is None:
             return None
-        writer = NodeWriter(db, block.wf_invocation_id, str(invocation["wf_version_id"]))
-        added = writer.write(spans, self._block_parents)
+        writer = NodeWriter(pending, invocation_id, str(invocation["wf_version_id"]))
+        added = writer.write(spans, parents)
         if invocation["status"] in FINISHED:
-            self._warn_of_late_cost(block.wf_invocation_id, added)
+            self._warn_of_late_cost(invocation_id, added)
         elif conversation := _conversation_of(spans, invocation):
-            rows.apply(db, INVOCATIONS, invocation, conversation)
+            rows.apply(pending.db, INVOCATIONS, invocation, conversation)
         return added
 
-    def _write_traces(self, db: Connection, spans: list[PreparedSpan]) -> Added:
+    def _write_traces(self, pending: PendingRows, spans: list[PreparedSpan]) -> Added:
         if self._block is None:
-            return self._write_trace(db, next(iter(self.members.values())).span, spans)
+            return self._write_trace(pending, next(iter(self.members.values())).span, spans)
         traces: dict[str, list[PreparedSpan]] = {}
         for span in spans:
             traces.setdefault(span.span.trace_id, []).append(span)
-        each = [self._write_trace(db, trace[0].span, trace) for trace in traces.values()]
-        return Added(len(spans), sum(a.messages for a in each), sum(a.usd_cost for a in each))
+        each = [astuple(self._write_trace(pending, t[0].span, t)) for t in traces.values()]
+        return Added(*map(sum, zip(*each, strict=True)))
 
-    def _write_trace(self, db: Connection, of: Span, spans: list[PreparedSpan]) -> Added:
+    def _write_trace(self, pending: PendingRows, of: Span, spans: list[PreparedSpan]) -> Added:
         """Writes into the invocation of the trace that `of` is in. It runs until its root comes."""
-        invocation_id, root = of.wf_invocation_id, _root_of(spans, of.trace_id)
-        start = min(span.start for span in spans)
-        invocation = rows.fetch(db, INVOCATIONS, invocation_id)
-        is_new = invocation is None
-        if invocation is None:
-            first: Record = {
-                "wf_invocation_id": invocation_id,
-                "wf_version_id": self._version_id(db, (root or spans[-1]).span),
-                "status": "running",
-                "start_time": start,
-                "usd_cost": 0.0,
-            }
-            rows.insert(db, INVOCATIONS, first)
-            invocation = dict.fromkeys(INVOCATIONS.columns) | first
-        writer = NodeWriter(db, invocation_id, str(invocation["wf_version_id"]), is_new=is_new)
+        db, invocation_id, root = pending.db, of.wf_invocation_id, _root_of(spans, of.trace_id)
+        if invocation_id in pending.invocations:
+            pending.flush()
+        if (invocation := rows.fetch(db, INVOCATIONS, invocation_id)) is None:
+            return self._write_new_trace(pending, invocation_id, spans, root)
+        writer = NodeWriter(pending, invocation_id, str(invocation["wf_version_id"]))
         added = writer.write(spans, {})
         if invocation["status"] in FINISHED:
             self._warn_of_late_cost(invocation_id, added)
             return added
 
         wanted = _conversation_of(spans, invocation)
-        wanted["start_time"] = min(start, str(invocation["start_time"]))
-        needs_cost = root and not (is_new or invocation["usd_cost"])
-        if needs_cost or any(span.call.usage or span.call.is_call for span in spans):
+        wanted["start_time"] = min(str(invocation["start_time"]), *(span.start for span in spans))
+        if added.usd_cost or added.unknown_cost_calls or (root and not invocation["usd_cost"]):
             wanted |= nodes.summed_cost(db, invocation_id)
         if root:
-            wanted |= _ending(db, invocation, root)
-        if changes := {name: v for name, v in wanted.items() if v != invocation[name]}:
-            check_size(invocation | changes)
-            if not is_new:
-                rows.remember_first_values(db, INVOCATIONS, invocation, changes)
-            rows.overwrite(db, INVOCATIONS, invocation_id, changes)
+            wanted |= _ending(invocation, root, writer.messages)
+        if changes := rows.changed(INVOCATIONS, invocation, wanted):
+            rows.remember_first_values(db, INVOCATIONS, invocation, changes)
+            rows.apply(db, INVOCATIONS, invocation, changes)
         return added
 
-    def _version_id(self, db: Connection, span: Span) -> str:
+    def _write_new_trace(
+        self,
+        pending: PendingRows,
+        invocation_id: str,
+        spans: list[PreparedSpan],
+        root: PreparedSpan | None,
+    ) -> Added:
+        version_id = self._version_id(pending, (root or spans[-1]).span)
+        writer = NodeWriter(pending, invocation_id, version_id, is_new=True)
+        added = writer.write(spans, {})
+        row: Record = dict.fromkeys(INVOCATION_COLUMNS)
+        row.update(wf_invocation_id=invocation_id, wf_version_id=version_id, status="running")
+        row["start_time"] = min(span.start for span in spans)
+        row |= nodes.sum_columns(added.usd_cost, added.estimated_usd_cost, added.unknown_cost_calls)
+        row |= _conversation_of(spans, row)
+        if root:
+            row |= _ending(row, root, writer.messages)
+        pending.invocations[invocation_id] = tuple(row.values())
+        return added
+
+    def _version_id(self, pending: PendingRows, span: Span) -> str:
         key = (str(span.resource.get("service.name")), str(span.resource.get("service.version")))
-        known = self._batch.version_ids.get(key)
-        # A rollback may have undone the version since an earlier group made it.
-        if not (known and rows.exists(db, VERSIONS, known)):
-            known = self._batch.naming.version_for(db, span.resource)
-            self._batch.version_ids[key] = known
-        return known
+        if key not in pending.version_ids:
+            pending.version_ids[key] = self._batch.naming.version_for(pending.db, span.resource)
+        return pending.version_ids[key]
 
     def _warn_of_late_cost(self, invocation_id: str, added: Added) -> None:
         if added.usd_cost:
@@ -196,6 +203,16 @@ class Group:
                 self._batch.has_warned_of_dropped = True
                 sender = f"The program that sent {span}"
                 self._batch.notify(dropped_notice(span.dropped_attributes, sender))
+
+
+def write_groups(db: Connection, groups: list[Group]) -> list[Added]:
+    """Stores the groups together, which is faster than calling each."""
+    wanted = json.dumps([key for group in groups for key in group.members])
+    stored = {key for (key,) in db.execute(_STORED_IDS, (wanted,))}
+    pending = PendingRows(db)
+    added = [group._write(pending, stored) for group in groups]
+    pending.flush()
+    return added
 
 
 def _root_of(spans: list[PreparedSpan], trace_id: str) -> PreparedSpan | None:
@@ -220,18 +237,18 @@ def _conversation_of(spans: list[PreparedSpan], invocation: Record) -> Record:
     return {}
 
 
-def _ending(db: Connection, invocation: Record, root: PreparedSpan) -> Record:
+def _ending(invocation: Record, root: PreparedSpan, messages: MessageWriter) -> Record:
     """The columns that a trace's root span gives its invocation."""
     content = root.content
-    given, made = root.encode(content.input), root.columns["output"]
+    given, made = root.encode(content.input), root.output_json
     if given is None or made is None:
-        question, answer = question_and_answer(db, str(invocation["wf_invocation_id"]))
+        question, answer = messages.question_and_answer()
         # Encoded again, because a message may be larger than these columns allow.
         given = given or root.encode(question and json.loads(question))
         if made is None and not content.error:
             made = root.encode(answer and json.loads(answer))
     columns: Record = {
-        "status": root.columns["status"],
+        "status": root.status,
         "end_time": root.end,
         "workflow_input": given,
         "workflow_output": made,

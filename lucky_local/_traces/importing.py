@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from lucky_local._readers.scratch import Scratch, scratch
 from lucky_local._readers.text import FilePath
 from lucky_local._recording import prices
-from lucky_local._traces.delivery import write_group
+from lucky_local._traces.delivery import write_with_logs
 from lucky_local._traces.logs import record_logs
 from lucky_local._traces.model import Span
 from lucky_local._traces.otlp import read_batches
@@ -66,8 +66,9 @@ def record(recorder: Recorder, found: Scratch, db: Connection) -> tuple[list[Imp
     )
     imported = []
     for spans in _chunks(found):
-        for group in recorder.prepare(spans):
-            added, first = write_group(group, db), group.spans[0]
+        groups = recorder.prepare(spans)
+        for group, added in zip(groups, write_with_logs(groups, db), strict=True):
+            first = group.spans[0]
             # A span that was recorded live may belong to a block's invocation, or to none.
             if home := db.execute(_HOME, (first.node_invocation_id,)).fetchone():
                 invocation, workflow, version, status = home

@@ -9,11 +9,12 @@ tool's result with other fields. Such a message is recognised by its pieces.
 
 import json
 from collections.abc import Hashable, Iterator
-from sqlite3 import Connection
+from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
+from lucky_local._traces.pending_rows import PendingRows
 from lucky_local._traces.prepared import PreparedMessage
-from lucky_schema.ids import derived_id
+from lucky_schema.ids import derived_id, id_of_canonical_json
 
 _MAX_LEVELS = 50  # between two spans that report the same answer
 _AUTHOR = "CASE WHEN from_node_id IS NOT NULL THEN origin_invocation_id END"
@@ -22,9 +23,6 @@ _ALL = f"""SELECT msg_id, {_AUTHOR}, created_at, role, payload FROM "Message"
     WHERE wf_invocation_id = ? ORDER BY seq, seq_repeat"""
 _LAST_SEQ = 'SELECT max(coalesce(max(seq), 0), 0) FROM "Message" WHERE wf_invocation_id = ?'
 _PARENT = 'SELECT parent_node_invocation_id FROM "NodeInvocation" WHERE node_invocation_id = ?'
-_INSERT = """INSERT INTO "Message" (msg_id, wf_invocation_id, role, payload, seq, created_at,
-    origin_invocation_id, from_node_id, to_node_id, target_invocation_id)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 
 
 class Caller(NamedTuple):
@@ -47,16 +45,23 @@ class _Stored(NamedTuple):
 
 
 class MessageWriter:
-    """Collects new messages. `flush` inserts them, once their nodes are stored."""
+    """Adds the new messages of one invocation to `pending`."""
 
-    def __init__(self, db: Connection, wf_invocation_id: str, *, is_new: bool = False) -> None:
-        self._db, self._invocation_id, self._is_new = db, wf_invocation_id, is_new
+    def __init__(
+        self, pending: PendingRows, wf_invocation_id: str, *, is_new: bool = False
+    ) -> None:
+        self._db, self._invocation_id, self._is_new = pending.db, wf_invocation_id, is_new
+        self._id_prefix = f'["message", {encode_basestring(wf_invocation_id)}'
         self._ids: dict[tuple[str, int], str] = {}
         self._stored: dict[str, _Stored | None] = {}
         self._pieces: dict[Hashable, tuple[_Stored, str, Any]] = {}
         self._has_all_pieces = is_new
         self._seq = 0 if is_new else None
-        self._rows: list[tuple[Any, ...]] = []
+        self._pending = pending
+        self.added: list[tuple[str, str | None, str]] = []
+        """The role, author and payload of each new message."""
+        self.parents: dict[str, str | None] = {}
+        """The parents of nodes that may not be stored yet."""
 
     def add_inputs(self, node: Caller, messages: list[PreparedMessage]) -> list[str]:
         """Returns the IDs of the stored messages that the call was given, in order."""
@@ -85,17 +90,30 @@ class MessageWriter:
                     continue
             self._add(_Stored(msg_id, node.id, node.end), message, node)
 
-    def flush(self) -> int:
-        """Returns how many messages were new."""
-        rows, self._rows = self._rows, []
-        if rows:
-            self._db.executemany(_INSERT, rows)
-        return len(rows)
+    def question_and_answer(self) -> tuple[str | None, str | None]:
+        """The payloads of the invocation's first user message and its last answer, as JSON text.
+
+        Earlier turns, which the first call was given as history, do not count. For an invocation
+        that is not new, flush the pending rows first.
+        """
+        messages = self.added
+        if not self._is_new:
+            stored = self._db.execute(_ALL, (self._invocation_id,))
+            messages = [(role, author, payload) for _, author, _, role, payload in stored]
+        question = answer = last_question = None
+        for role, author, payload in messages:
+            if role == "user" and answer is None:
+                question, last_question = question or payload, payload
+            elif role == "assistant" and author:
+                answer = payload
+            elif role == "assistant" and answer is None:
+                question = None
+        return question or last_question, answer
 
     def _id_of(self, message: PreparedMessage) -> str:
         key = (message.content_id, message.occurrence)
         if key not in self._ids:
-            self._ids[key] = derived_id("message", self._invocation_id, *key)
+            self._ids[key] = id_of_canonical_json(f'{self._id_prefix}, "{key[0]}", {key[1]}]')
         return self._ids[key]
 
     def _find(self, msg_id: str) -> _Stored | None:
@@ -135,7 +153,8 @@ class MessageWriter:
         self._note_pieces(stored, message.role, message.payload)
         row = (stored.msg_id, self._invocation_id, message.role, message.payload_json, self._seq)
         links = (node.node_id, None, None) if stored.author else (None, node.node_id, node.id)
-        self._rows.append((*row, stored.created_at, node.id, *links))
+        self.added.append((message.role, stored.author, message.payload_json))
+        self._pending.messages.append((*row, stored.created_at, node.id, *links))
 
     def _is_answer_of(self, node: Caller, stored: _Stored) -> bool:
         """Whether a stored message is this node's answer, and not an equal one of another call."""
@@ -154,7 +173,10 @@ class MessageWriter:
             if node is None:
                 return
             yield node
-            (node,) = self._db.execute(_PARENT, (node,)).fetchone() or (None,)
+            if node in self.parents:
+                node = self.parents[node]
+            else:
+                (node,) = self._db.execute(_PARENT, (node,)).fetchone() or (None,)
 
 
 def _is_same_content(message: PreparedMessage, role: str, payload: Any) -> bool:
@@ -180,19 +202,3 @@ def _pieces_of(role: str, payload: Any) -> list[Hashable]:
             return []
         pieces.append(("call", str(call["id"]), str(call.get("name")), str(call.get("arguments"))))
     return pieces
-
-
-def question_and_answer(db: Connection, wf_invocation_id: str) -> tuple[str | None, str | None]:
-    """The payloads of an invocation's first user message and its last answer, as JSON text.
-
-    Earlier turns, which the first call was given as history, do not count.
-    """
-    question = answer = last_question = None
-    for _, author, _, role, payload in db.execute(_ALL, (wf_invocation_id,)):
-        if role == "user" and answer is None:
-            question, last_question = question or payload, payload
-        elif role == "assistant" and author:
-            answer = payload
-        elif role == "assistant" and answer is None:
-            question = None
-    return question or last_question, answer

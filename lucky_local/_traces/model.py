@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Literal
 from uuid import UUID
 
-from lucky_schema.ids import derived_id
+from lucky_schema.ids import id_of_canonical_json
 
 Attributes = dict[str, Any]
 Status = Literal["unset", "ok", "error"]
@@ -68,7 +68,7 @@ class Span:
 @lru_cache(maxsize=8192)
 def node_id_of(trace_id: str, span_id: str) -> str:
     """The `node_invocation_id` of a span."""
-    return derived_id("span", trace_id, span_id)
+    return id_of_canonical_json(f'["span", "{trace_id}", "{span_id}"]')
 
 
 def to_datetime(nanoseconds: int) -> datetime:

@@ -48,7 +48,8 @@ _COSTS = (
     ("operation.cost",),
     ("gen_ai.cost.total_cost",),
 )
-_ALL_KEYS = frozenset(_MODELS).union(_RESPONSE_IDS, *_TOKENS.values(), *_COSTS)
+_COST_KEYS = frozenset(name for names in _COSTS for name in names)
+_ALL_KEYS = _COST_KEYS.union(_MODELS, _RESPONSE_IDS, *_TOKENS.values())
 # Agent spans name a model too, without calling it themselves.
 _NOT_CALLS = ("invoke_agent", "create_agent", "execute_tool", "AGENT", "CHAIN", "TOOL")
 # Where the response's ID is in the JSON that OpenInference stores as a call's output.
@@ -92,7 +93,12 @@ def first_identifier(attributes: Attributes, names: tuple[str, ...]) -> str | No
 
 
 def tokens_of(usage: Usage) -> Tokens:
-    return Tokens(*[int(usage.get(name, 0)) for name in Tokens._fields])
+    return Tokens(
+        int(usage.get("input_tokens", 0)),
+        int(usage.get("output_tokens", 0)),
+        int(usage.get("cache_read_tokens", 0)),
+        int(usage.get("cache_write_tokens", 0)),
+    )
 
 
 def _usage(attributes: Attributes) -> Usage:
@@ -105,7 +111,7 @@ def _usage(attributes: Attributes) -> Usage:
                 break
     if "cache_read_tokens" in usage or "cache_write_tokens" in usage:
         usage["input_tokens"] = tokens_of(usage).including_cache().input_tokens
-    for names in _COSTS:
+    for names in () if _COST_KEYS.isdisjoint(attributes) else _COSTS:
         parts = [_number(attributes[name]) for name in names if name in attributes]
         if costs := [part for part in parts if part is not None]:
             usage["usd_cost"] = sum(costs)

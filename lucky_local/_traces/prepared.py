@@ -12,8 +12,7 @@ from lucky_local._traces.model import Span, to_datetime
 from lucky_local._traces.model_call import tokens_of
 from lucky_local._traces.sanitize import MIB, Encoder
 from lucky_schema import jsonvalue
-from lucky_schema.catalog import Record
-from lucky_schema.ids import derived_id
+from lucky_schema.ids import derived_id, id_of_canonical_json
 from lucky_schema.kinds import stamp
 
 MAX_FIELD_BYTES = 7 * MIB  # a row has two such fields, and room for an error beside them
@@ -33,7 +32,7 @@ class PreparedMessage(NamedTuple):
 
 
 class PreparedSpan:
-    """`columns` has what its row holds wherever it is stored."""
+    """What a span's row holds wherever it is stored. Times are in their stored form."""
 
     def __init__(self, span: Span, cache: MessageCache, *, chat_in_node: bool = False) -> None:
         self.span = span
@@ -48,25 +47,13 @@ class PreparedSpan:
         self.cost_is_reported_elsewhere = self.usage_is_reported_elsewhere = False
 
         chat = () if chat_in_node else (*content.inputs, *content.outputs)
-        messages = prepare_messages(chat, encoder, cache)
+        messages = prepare_messages(chat, encoder, cache) if chat else []
         self.inputs, self.outputs = messages[: len(content.inputs)], messages[len(content.inputs) :]
         self._metadata_json = encoder.encode(
             _metadata(span, content, chat_in_node), MAX_FIELD_BYTES
         )
-        self.columns: Record = {
-            "node_invocation_id": self.id,
-            "node_id": self.node_id,
-            "status": "failed" if content.error else "completed",
-            "start_time": self.start,
-            "end_time": self.end,
-            # Not the current time, so that two people who import one file get equal rows.
-            "updated_at": self.end,
-            "output": self.encode(content.output),
-            "error": jsonvalue.dumps(content.error) if content.error else None,
-            "model": call.model,
-            "response_id": call.response_id,
-            "extras": content.control_flow and json.dumps({"control_flow": content.control_flow}),
-        }
+        self.status = "failed" if content.error else "completed"
+        self.output_json = self.encode(content.output)
         self._estimates: dict[prices.Tokens, float | None] = {}
         if call.usage and "usd_cost" not in call.usage:
             self.estimate(tokens_of(call.usage))
@@ -98,18 +85,18 @@ def prepare_messages(
     messages = []
     occurrences: dict[str, int] = {}
     for role, payload in chat:
-        is_text = len(payload) == 1 and type(payload.get("text")) is str
-        key = (role, payload["text"]) if is_text else None
-        if key in cache:
-            encoded, content = cache[key]
+        if len(payload) == 1 and type(text := payload.get("text")) is str:
+            if (known := cache.get((role, text))) is None:
+                quoted = encoder.encode(text, _MAX_MESSAGE_BYTES)
+                content = id_of_canonical_json(f'["{role}", {{"text": {quoted}}}]')
+                known = cache[role, text] = f'{{"text":{quoted}}}', content
         else:
             encoded = encoder.encode(payload, _MAX_MESSAGE_BYTES)
-            key = key or (f"{role} as JSON", encoded)
-            if key not in cache:
-                cache[key] = encoded, _content_id(role, json.loads(encoded))
-            content = cache[key][1]
+            if (known := cache.get(key := (f"{role} as JSON", encoded))) is None:
+                known = cache[key] = encoded, _content_id(role, json.loads(encoded))
             if encoder.has_cut:  # the original may be too deep or too large to compare
                 payload = stored if isinstance(stored := json.loads(encoded), dict) else {}
+        encoded, content = known
         occurrences[content] = occurrence = occurrences.get(content, 0) + 1
         messages.append(PreparedMessage(role, payload, encoded, content, occurrence))
     return messages

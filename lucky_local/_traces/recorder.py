@@ -16,6 +16,7 @@ from lucky_local._traces.message_writer import Caller, MessageWriter
 from lucky_local._traces.model import Event, Span, node_id_of
 from lucky_local._traces.naming import Naming
 from lucky_local._traces.node_writer import Added
+from lucky_local._traces.pending_rows import PendingRows
 from lucky_local._traces.prepared import PreparedSpan, prepare_messages
 from lucky_local._traces.sanitize import Encoder
 
@@ -76,10 +77,12 @@ class Recorder:
         inputs, outputs = messages[: len(chat.inputs)], messages[len(chat.inputs) :]
         # A message's ID depends on those before it, which may have come in another delivery.
         answers = {payload for (payload,) in db.execute(_ANSWERS, (node.id,))}
-        writer = MessageWriter(db, invocation_id)
+        pending = PendingRows(db)
+        writer = MessageWriter(pending, invocation_id)
         writer.add_inputs(node, inputs)
         writer.add_outputs(node, [each for each in outputs if each.payload_json not in answers])
-        return writer.flush()
+        pending.flush()
+        return len(writer.added)
 
 
 def _move_lone_calls(

@@ -5,8 +5,8 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import islice
+from json.encoder import encode_basestring
 from typing import Any
 
 from pydantic_core import from_json
@@ -63,13 +63,17 @@ class Encoder:
     def encode(self, value: Any, max_bytes: int) -> str:
         """JSON within the store's limits. The longest strings and lists are cut first."""
         # Nearly every value is plain and small, and needs no copy.
-        with suppress(TypeError, ValueError, RecursionError):
+        if type(value) is str and len(value) * 6 < max_bytes and value.isascii():
+            return encode_basestring(value)
+        try:
             encoded = _encode_strictly(value)
             data = encoded.encode()  # refuses a lone surrogate
             if len(data) <= min(max_bytes, jsonvalue.MAX_VALUES):
                 if len(data) > 2 * _DEEPEST and data.count(b"[") + data.count(b"{") >= _DEEPEST:
                     from_json(_DEPTH_CHECK % data)
                 return encoded
+        except (TypeError, ValueError, RecursionError):
+            pass
         return jsonvalue.dumps(self._shorten(value, max_bytes))
 
     def _shorten(self, value: Any, max_bytes: int) -> Any:

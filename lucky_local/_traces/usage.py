@@ -74,8 +74,8 @@ class UsageCounter:
             ]
             share = _share(span, elsewhere, around)
             estimated = share.usd_cost if share.cost_status == "estimated" else 0
-            numbers = (share.usd_cost, estimated, *tokens_of(share.tokens))
-            counted = stored_usage(numbers) | {"calls": 1}
+            every = share.tokens | {"usd_cost": share.usd_cost, "estimated": estimated, "calls": 1}
+            counted = {measure: number for measure, number in every.items() if number}
         self._add(span.id, parent, span.end, counted)
         return share
 

@@ -1,7 +1,6 @@
 """IDs that laptops mint without asking each other."""
 
 import hashlib
-from json.encoder import encode_basestring
 
 from uuid_utils import UUID, uuid7
 
@@ -22,11 +21,11 @@ def derived_id(*content: object) -> str:
 
     Stored files and servers hold these IDs, so the derivation must never change.
     """
-    if {str, int}.issuperset(map(type, content)):  # the canonical text, without parsing it
-        parts = [encode_basestring(p) if isinstance(p, str) else str(p) for p in content]
-        text = f"[{', '.join(parts)}]"
-    else:
-        text = jsonvalue.canonical(jsonvalue.dumps(content))
+    return id_of_canonical_json(jsonvalue.canonical(jsonvalue.dumps(content)))
+
+
+def id_of_canonical_json(text: str) -> str:
+    """`derived_id(*content)`, for a caller that can write the content's canonical JSON quickly."""
     digest = bytearray(hashlib.sha256(text.encode()).digest()[:16])
     digest[6] = digest[6] & 0x0F | 0x80  # version 8, which RFC 9562 leaves to applications
     digest[8] = digest[8] & 0x3F | 0x80

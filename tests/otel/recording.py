@@ -1,8 +1,10 @@
 """Spans built by hand, with exact times, and given straight to the recorder."""
 
 import json
+from functools import partial
 
 from lucky_local._internal import blocking_database
+from lucky_local._traces.group import write_groups
 from lucky_local._traces.model import Span
 from lucky_local._traces.naming import Naming
 from lucky_local._traces.recorder import Recorder
@@ -39,8 +41,7 @@ def record(store, *batches):
     warnings = []
     recorder = Recorder(Naming(), warnings.append)
     for batch in batches:
-        for group in recorder.prepare(batch):
-            blocking_database(real(store)).write(group)
+        blocking_database(real(store)).write(partial(write_groups, groups=recorder.prepare(batch)))
     return warnings
 
 
