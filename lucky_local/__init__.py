@@ -35,6 +35,7 @@ from lucky_schema.tables import (
     Message,
     NodeInvocation,
     NodeVersion,
+    Proposal,
     TaskAudit,
     VersionName,
     Workflow,
@@ -131,7 +132,8 @@ _LAZY = {
     "lucky_sync.reports": (
         "DoctorFinding",
         "Occurrence",
-        "PruneReport",
+        "Proposal",
+    "PruneReport",
         "PullReport",
         "Redaction",
         "RowProblem",

@@ -39,6 +39,7 @@ from lucky_schema.tables import (
     Message,
     NodeInvocation,
     NodeVersion,
+    Proposal,
     TaskAudit,
     Workflow,
     WorkflowInvocation,
@@ -803,6 +804,28 @@ class EvolutionMethods(Namespace):
     def load_run(self, run_id: str) -> EvolutionRun:
         """Return the run with this ID, or raise `NotFound`."""
         return self._database.read(lambda db: _runs.load_run(db, run_id))
+
+    def proposals(
+        self,
+        run_id: str | None = None,
+        *,
+        wf_version_id: str | None = None,
+        status: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Proposal]:
+        """List what an optimiser proposed in a run, in order, starting with its seed.
+
+        `status` is "seed", "accepted" or "rejected". With `wf_version_id` alone, it lists each time
+        that any run proposed that version.
+        """
+        from lucky_local._evolution.proposals import proposals
+
+        return self._database.read(
+            lambda db: proposals(
+                db, run_id, wf_version_id=wf_version_id, status=status, limit=limit, offset=offset
+            )
+        )
 
     def resume_run(self, run_id: str) -> EvolutionRun:
         """Set an interrupted run running again. One that a crash left running stays so."""

@@ -54,6 +54,9 @@ def fill(store, folder):
     store.evals.create(wf_inv_id="wfi_1", accuracy=0.1 + 0.2)
     store.scores.add("wfi_1", "exact", float("-inf"), evaluator_id="exact")
     store.version("qa", {"prompt": "Add."}, name="plain")
+    with store.session() as session:
+        seed = {"position": 0, "wf_version_id": "v1", "status": "seed", "score": 0.5}
+        session.add(lucky_local.Proposal(run_id="run_1", generation_id="gen_1", **seed))
     store.feedback.create(content="Good.")
     Supervisor(store, default=Allow(store)).poll()
 

@@ -68,4 +68,13 @@ def fill_every_table(store):
             detail_id="dd1", split="test", metadata={"level": 1}, **member
         ),
         lucky_local.AgentThread(id="t1"),
+        lucky_local.Proposal(
+            proposal_id="p1",
+            run_id="r1",
+            generation_id="g_r1_0",
+            position=0,
+            wf_version_id="v_r1_0",
+            status="seed",
+            reflection={"prompt": "Improve it.", "answer": "Add."},
+        ),
     )

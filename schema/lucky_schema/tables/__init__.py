@@ -19,6 +19,7 @@ from lucky_schema.tables.evaluation import (
     WorkflowInvocationEval,
 )
 from lucky_schema.tables.evolution import EvolutionRun, Generation
+from lucky_schema.tables.proposals import Proposal
 from lucky_schema.tables.scores import InvocationScore
 from lucky_schema.tables.threads import AgentThread
 from lucky_schema.tables.version_names import VersionName
@@ -49,6 +50,7 @@ MODELS: tuple[type[Row], ...] = (
     Message,
     WorkflowInvocationEval,
     InvocationScore,
+    Proposal,
     Feedback,
     TaskAudit,
     AgentThread,
@@ -81,6 +83,7 @@ __all__ = [
     "Message",
     "NodeInvocation",
     "NodeVersion",
+    "Proposal",
     "Row",
     "TaskAudit",
     "VersionName",
