@@ -132,8 +132,7 @@ _LAZY = {
     "lucky_sync.reports": (
         "DoctorFinding",
         "Occurrence",
-        "Proposal",
-    "PruneReport",
+        "PruneReport",
         "PullReport",
         "Redaction",
         "RowProblem",
@@ -204,6 +203,7 @@ __all__ = [
     "Offline",
     "PersistenceError",
     "PrivacyRules",
+    "Proposal",
     "PruneReport",
     "PullReport",
     "Redaction",

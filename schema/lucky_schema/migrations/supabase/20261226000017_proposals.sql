@@ -26,4 +26,4 @@ call lucky_private.add_table('Proposal', append_only => true, foreign_keys => '{
 create index on public."Proposal" (run_id, position);
 create index on public."Proposal" (wf_version_id);
 
-insert into lucky_private.migrations values ('20261226000015');
+insert into lucky_private.migrations values ('20261226000017');
