@@ -52,7 +52,7 @@ def row_line(table: Table[Any], record: Record, mark: Mark | None) -> bytes:
         if table.columns[name].kind is TIME and value and len(str(value)) != _STAMP_LENGTH:
             record[name] = stamp(TIME.decode(value))
     # In stored JSON, a line end can only be white space between tokens.
-    row = wire.encode(table, record).replace(b"\n", b" ").replace(b"\r", b" ")
+    row = wire.encode(table, record, verbatim=True).replace(b"\n", b" ").replace(b"\r", b" ")
     sync = f',"sync":"{mark}"' if mark else ""
     return b'{"table":"%s"%s,"row":%s}\n' % (table.name.encode(), sync.encode(), row)
 

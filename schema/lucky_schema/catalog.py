@@ -55,7 +55,8 @@ class Draft:
 class Table(Generic[R]):
     def __init__(self, model: type[R]) -> None:
         self.model = model
-        self.name = model.__table__.name
+        # A plain str, since sqlite3 is slow to bind SQLAlchemy's subclass.
+        self.name = str(model.__table__.name)
         self.declared = declared = model.__declaration__
         self.is_definition, self.is_system = declared.definition, declared.system
         self.noun = declared.noun or self.name

@@ -25,8 +25,11 @@ _STRING_OR_FLOAT = re.compile(
 )
 
 
-def encode(table: Table[Any], record: Record) -> bytes:
-    """A row as a JSON object without its nulls. Stored JSON is not parsed, so no digit is lost."""
+def encode(table: Table[Any], record: Record, *, verbatim: bool = False) -> bytes:
+    """A row as a JSON object without its nulls. Stored JSON is not parsed, so no digit is lost.
+
+    Unless `verbatim`, large floats are respelled for Postgres.
+    """
     plain: dict[str, Any] = {}
     spliced = []
     json_columns = _json_columns(table)
@@ -34,7 +37,7 @@ def encode(table: Table[Any], record: Record) -> bytes:
         if value is None:
             continue
         if name in json_columns:
-            spliced.append(f',"{name}":{_keep_floats(str(value))}')
+            spliced.append(f',"{name}":{value if verbatim else _keep_floats(str(value))!s}')
         else:
             plain[name] = f"\\x{value.hex()}" if isinstance(value, bytes) else value
     return b"%s%s}" % (to_json(plain, inf_nan_mode="strings")[:-1], "".join(spliced).encode())

@@ -42,7 +42,8 @@ class Redactor:
         scrubber: Scrubber = NO_SECRETS,
     ) -> None:
         self.patterns, self._values, self._scrubber = list(patterns), list(values), scrubber
-        self._checks = [(re.compile(p), hints_for(p)) for p in self.patterns]
+        # Most are never needed, so `re` compiles them on first use.
+        self._checks = [(p, hints_for(p)) for p in self.patterns]
         self._mark = _mark
         # An escape in stored JSON may hide a NUL, or a character of a key.
         hints = ["\\u", "\x00", *(hint for _, hints in self._checks for hint in hints)]
@@ -62,7 +63,7 @@ class Redactor:
     def text(self, text: str) -> str:
         for pattern, hints in self._checks:
             if any(map(text.__contains__, hints)):
-                text = pattern.sub(lambda match: self._mark(match[0]), text)
+                text = re.sub(pattern, lambda match: self._mark(match[0]), text)
         for value in self._values:
             if value in text:
                 text = text.replace(value, self._mark(value))
