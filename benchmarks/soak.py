@@ -1,6 +1,7 @@
 """Eight writers, a daemon that keeps being killed, and a server behind a faulty network.
 
 The writers also read the store's files as a grep tool would, and write from a signal handler.
+A third of the way through, the server is backed up, and at two thirds it is restored from that.
 Both sides are then judged by SQL. Last, `lucky verify` must find a row that was deleted and one
 that was altered in Postgres.
 """
@@ -26,6 +27,7 @@ from benchmarks.harness import NO_TELEMETRY
 from tests.proxy import Proxy, answer, drop, lose_reply
 from tests.samples import add_version
 from tests.supabase_server import SupabaseServer, wait_until
+from tests.supabase_server.backups import Backups
 from tests.sync.sides import in_file, on_server, shell
 
 WRITERS = 8
@@ -99,11 +101,37 @@ class Network:
         return faults[name](request) if name in faults else request.forward()
 
     def _land_late(self, request):
-        self.late.append(threading.Timer(self._chance.uniform(0.1, 5), request.forward))
+        self.late.append(threading.Timer(self._chance.uniform(0.1, 5), _forward, [request]))
         self.late[-1].start()
 
 
-def soak(path, invocations, kills, network, environment):
+def _forward(request):
+    with suppress(ConnectionError):  # the server is being restored
+        request.forward()
+
+
+class Restore:
+    """Called near the end of each of the daemon's lives."""
+
+    def __init__(self, server, backups, kills):
+        self._server, self._backups, self._kills = server, backups, kills
+
+    def __call__(self, life):
+        if life == self._kills // 3:
+            self._backup, self._backed_up = self._backups.take(), self._messages()
+        elif life == 2 * self._kills // 3:
+            wait_until(lambda: self._messages() > self._backed_up, "a push", TIMEOUT_SECONDS)
+            had = self._messages()
+            self._backups.restore(self._backup)
+            lost = had - self._messages()
+            self._server.restart_api()
+            print(f"The restore lost {lost:,} of {had:,} messages")
+
+    def _messages(self):
+        return self._server.sql('select count(*) from "Message"')[0][0]
+
+
+def soak(path, invocations, kills, network, restore, environment):
     """Writing is released in slices, so that every daemon has work under way when it is killed."""
     processes = multiprocessing.get_context("spawn")
     allowed, chance = processes.Value("q", 0, lock=False), random.Random(kills)
@@ -126,6 +154,7 @@ def soak(path, invocations, kills, network, environment):
             if life < kills:
                 wait_for(network.pushing.is_set, daemon, writers)
                 time.sleep(chance.uniform(0, 1))
+                restore(life)
             else:
                 for writer in writers:
                     writer.join()
@@ -202,13 +231,16 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the faults; default: %(default)s")
     arguments = parser.parse_args()
     invocations = arguments.rows // ROWS_PER_INVOCATION
-    if not 0 <= arguments.kills < invocations:
+    if arguments.kills < 2:
+        parser.error("--kills must be at least 2, for a backup and a restore")
+    if arguments.kills >= invocations:
         parser.error(f"--rows must be at least {ROWS_PER_INVOCATION} for each life of the daemon")
 
     with (
         tempfile.TemporaryDirectory() as folder,
         SupabaseServer() as server,
         Proxy(server.url) as proxy,
+        Backups(server) as backups,
     ):
         path, network = Path(folder, "soak.db"), Network(arguments.seed)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SUPABASE", "LUCKY"))}
@@ -218,7 +250,9 @@ def main():
         proxy.record = False
         proxy.on("/", network, times=None)
         began = time.monotonic()
-        soak(path, invocations, arguments.kills, network, direct | {"SUPABASE_URL": proxy.url})
+        restore = Restore(server, backups, arguments.kills)
+        proxied = direct | {"SUPABASE_URL": proxy.url}
+        soak(path, invocations, arguments.kills, network, restore, proxied)
         print(f"{WRITERS} writers, {arguments.kills} kills, {time.monotonic() - began:.0f} s")
         print("Requests:", ", ".join(f"{n:,} {name}" for name, n in network.seen.most_common()))
         judge(path, server, invocations)

@@ -1,5 +1,6 @@
 """The server goes back in time: real backups, point-in-time recovery and a dump."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -64,10 +65,10 @@ def test_everyone_notices_though_others_write_first_and_nothing_is_missed(
 ):
     reader = laptop(accounts[1].settings())
     begin(mine)
-    score(mine, 0.1)
+    score(mine, 1)
     backup = backups.take()
     write(mine, "lost", 3)
-    score(mine, 0.9)
+    score(mine, 9)
     add_run(mine.store, generations=2)
     lost = mine.sync().sent + 4
     reader.pull()
@@ -76,12 +77,12 @@ def test_everyone_notices_though_others_write_first_and_nothing_is_missed(
 
     pulled = reader.pull()
     assert (pulled.added, pulled.server_lost) == (8, ServerLoss(teammates=lost))
-    assert reader.store.load_workflow_invocation("wfi_1").fitness == 0.9
+    assert reader.store.load_workflow_invocation("wfi_1").fitness == 9
     with mine.settings():
         done = command("sync", "--pull")
     assert f"Your rows, which `lucky sync` sends again: {lost}." in done.err
     assert "Up to date" not in done.out
-    assert fitness_on(server) == pytest.approx(0.9)
+    assert fitness_on(server) == 9
     assert (mine.sync().server_lost, reader.pull().server_lost) == (None, None)
     for each in (mine, reader):
         assert_same(each, server)
@@ -117,9 +118,11 @@ def test_point_in_time_recovery_of_every_table_with_unsent_changes(mine, server,
 
 
 def test_a_move_to_a_new_cluster_costs_pulls_nothing(mine, theirs, server, backups, proxy):
-    server.sql("do $$ begin for i in 1..20000 loop begin "
-               "create temp table if not exists t (); insert into t default values; "
-               "exception when others then raise; end; end loop; end $$")  # fmt: skip
+    with server.connect() as db:  # use up more transaction IDs than loading the dump takes
+        db.autocommit = True
+        db.execute(
+            "do $$ begin for i in 1..20000 loop perform txid_current(); commit; end loop; end $$"
+        )
     write(theirs, "old", 2)
     write(mine, "mine")
     mine.pull()
@@ -133,7 +136,7 @@ def test_a_move_to_a_new_cluster_costs_pulls_nothing(mine, theirs, server, backu
     assert (report.server_lost, report.pulled.added) == (ServerLoss(own=1), 2)
     proxy.requests.clear()
     mine.pull()
-    assert [b"feedback_id" in it.reply.body for it in proxy.calls("/rpc/")] == [False, False]
+    assert [json.loads(json.loads(it.reply.body))["rows"] for it in proxy.calls("_pull")] == [[]]
     assert_same(mine, server)
 
 
@@ -336,6 +339,7 @@ def test_an_idle_daemon_sends_again_what_was_lost(mine, server, backups, monkeyp
         try:
             wait_until(lambda: mine.store.sync_status().daemon_running, "the daemon")
             backups.restore(backup)
+            server.restart_api()  # which ends a request that the restore left without a reply
             wait_until(lambda: ids(server, "feedback") == {"lost0"}, "the lost row")
         finally:
             daemon.cancel()
