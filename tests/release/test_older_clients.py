@@ -48,6 +48,28 @@ def test_a_client_syncs_with_a_server_that_has_more_tables_and_columns(newer_ser
     assert theirs.verify().matches
 
 
+def test_the_server_answers_the_releases_requests_as_the_releases_server_did(server, accounts):
+    """A recording of version 0.1 that pushes every table, updates, verifies and pulls."""
+    [(instance,)] = server.sql("select instance::text from lucky_private.server")
+
+    def comparable(reply, keys):
+        """Without owners and positions, which differ between servers."""
+        kept = {key: reply[key] for key in keys - {"user", "instance", "schema", "xid", "horizon"}}
+        if isinstance(kept.get("rows"), list):
+            kept["rows"] = [[row[1], *row[3:]] for row in kept["rows"]]
+        return kept
+
+    for line in (FORMATS / "sync-0.1.jsonl").read_text(encoding="utf-8").splitlines():
+        function, request, recorded = json.loads(line).values()
+        body = {"request": json.dumps(request | {"instance": instance})}
+        done = server.request(
+            "POST", f"/rest/v1/rpc/{function}", token=accounts[0].token, json=body
+        )
+        reply = json.loads(done.raise_for_status().json())
+        assert reply.keys() >= recorded.keys()
+        assert comparable(reply, recorded.keys()) == comparable(recorded, recorded.keys())
+
+
 def test_the_server_needs_no_column_that_the_release_does_not_send(server):
     required = server.sql(
         """select table_name, name from lucky_private.columns
