@@ -111,7 +111,7 @@ def compare(
         of_a, of_b = only(of_a, members), only(of_b, members)
         by_case = splits.of_dataset(db, cases)
     chosen = splits.select(by_case, of_a.keys() & of_b.keys(), split)
-    metric = _choose_metric(metric, metrics.score_names([of_a, of_b]))
+    metric = _choose_metric(metric, [of_a, of_b])
     sides = _Side(ids[0], only(of_a, chosen), metric), _Side(ids[1], only(of_b, chosen), metric)
     return _compare(db, *sides, outcomes.is_minimized(metric, minimize), chosen.split)
 
@@ -156,9 +156,16 @@ def gain(a: Outcome, b: Outcome, minimize: bool = False) -> float | None:
     return a.value - b.value if minimize else b.value - a.value
 
 
-def _choose_metric(metric: str | None, names: list[str]) -> str:
+def _choose_metric(metric: str | None, sides: list[ByCase]) -> str:
+    names = metrics.score_names(sides)
     if metric is not None:
         return metrics.checked(metric, names)
+    if behind := metrics.behind_fitness(sides):
+        if not set.intersection(*behind):
+            a, b = map(min, behind)
+            message = f"A's fitness is its score {a!r}, but B's is {b!r}. Choose a metric."
+            raise InvalidInput(message, "metric")
+        return metrics.most_common(behind)
     if len(names) > 1 and FITNESS not in names:
         message = f"These versions have no fitness. Choose a metric from {', '.join(names)}."
         raise InvalidInput(message, "metric")

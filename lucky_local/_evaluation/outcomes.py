@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from lucky_local._evaluation.scores import IS_LATEST_SQL, MEASURES
 from lucky_local._recording.invocation_costs import COST_COLUMNS_SQL, Cost
 from lucky_schema.interruptions import invocation_interrupted_sql
-from lucky_schema.kinds import TIME, Stored
+from lucky_schema.kinds import TIME, Stored, refuse
 from lucky_schema.tables.scores import SCORE_VALUE
 from lucky_schema.tables.workflows import INVALID_SCORE_SQL, LARGEST_SCORE, SCORE_SQL
 
@@ -196,7 +196,9 @@ def unscored(attempts: Iterable[Attempt], metric: str) -> int:
 
 def is_minimized(metric: str, minimize: bool | None) -> bool:
     """Unless the caller says, lower is better for cost and time, and higher for a score."""
-    return metric in MEASURES if minimize is None else minimize
+    if minimize not in (None, True, False):
+        refuse("minimize", "True, False or None", minimize)
+    return metric in MEASURES if minimize is None else bool(minimize)
 
 
 def representative(attempts: list[Attempt]) -> list[Attempt]:

@@ -14,7 +14,7 @@ from lucky_local._core.spreadsheet import Cells
 from lucky_local._datasets.cases import CaseSet, cases_of
 from lucky_local._evaluation import metrics, outcomes, significance, splits
 from lucky_local._evaluation.case_results import CaseResult, case_results
-from lucky_local._evaluation.outcomes import FITNESS, Attempt, ByCase
+from lucky_local._evaluation.outcomes import FITNESS, ByCase
 from lucky_local._evaluation.ranking_rule import Tally, ranked
 from lucky_local._evaluation.scores import MEASURES
 from lucky_local._recording import version_names
@@ -168,9 +168,9 @@ def results(
     names = metrics.score_names(attempts.values())
     if metric is not None:
         metric = metrics.checked(metric, names)
-    if metric != FITNESS and (twin := _same_as_fitness(attempts.values(), names)):
+    if metric != FITNESS and (behind := metrics.behind_fitness(attempts.values())):
         names.remove(FITNESS)
-        metric = metric or twin
+        metric = metric or metrics.most_common(behind)
     metric = metric or next(iter(names), FITNESS)
     minimize = outcomes.is_minimized(metric, minimize)
 
@@ -201,25 +201,6 @@ def _attempts(
         parameters += (json.dumps([version_names.resolve(db, each) for each in given]),)
     found = outcomes.attempts_by_version(db, condition, parameters)
     return {each.wf_version_id: each.by_case for each in found}
-
-
-def _same_as_fitness(versions: Iterable[ByCase], names: list[str]) -> str | None:
-    """The named score that every fitness repeats, as `evaluate` writes its first one."""
-    if FITNESS not in names:
-        return None
-    twins = [name for name in names if name != FITNESS]
-    for by_case in versions:
-        for attempts in by_case.values():
-            for attempt in attempts:
-                if FITNESS in attempt.scores:
-                    twins = [name for name in twins if _repeats_fitness(attempt, name)]
-                if not twins:
-                    return None
-    return twins[0]
-
-
-def _repeats_fitness(attempt: Attempt, name: str) -> bool:
-    return attempt.scores.get(name) == attempt.scores[FITNESS]
 
 
 def _ranked_versions(

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from sqlite3 import Connection
 from typing import Literal
 
 from lucky_local._core.long_running import Progress
 from lucky_local._core.operation import store_method
 from lucky_local._maintenance.cleanup import cutoff_for
+from lucky_local._recording import version_names
 from lucky_local._team import sync_lock
 from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_schema.errors import SyncError
+from lucky_schema.errors import InvalidInput, NotFound, SyncError
 from lucky_schema.kinds import ID, Choice
 from lucky_sync.maintenance.delete import KINDS, delete_unsynced, find
 from lucky_sync.reports import PruneReport
@@ -42,9 +44,23 @@ async def delete(
     if kind is not None:
         Choice(*KINDS).encode(kind, "kind")
     counts = await sync_lock.write(
-        database, lambda db: delete_unsynced(db, find(db, row_id, kind), only_count=dry_run)
+        database, lambda db: delete_unsynced(db, _find(db, row_id, kind), only_count=dry_run)
     )
     return DeleteReport(counts)
+
+
+def _find(db: Connection, id_or_name: str, kind: str | None) -> tuple[str, str]:
+    try:
+        return find(db, id_or_name, kind)
+    except NotFound:
+        version_id = version_names.named(db, id_or_name) if kind in (None, "version") else None
+        if version_id is None:
+            raise
+    # The name would fall back to an earlier version, which the same call would then delete too.
+    if version_names.has_moved_to(db, version_id):
+        message = f"The name {id_or_name!r} has moved before. Give the version's ID, {version_id}."
+        raise InvalidInput(message, "id")
+    return find(db, version_id, "version")
 
 
 @store_method("prune", in_transaction=SyncError)

@@ -46,6 +46,7 @@ def find(db: Connection, id_or_prefix: str, *, table: str | None = None) -> Foun
         raise NotFound(
             f"No {table or 'row'} has an ID that is or starts with {prefix!r}. Check the ID and "
             "the file, or pull it if it is a teammate's."
+            + (version_names.hint(db) if table == _VERSIONS.name else "")
         )
     found_in, key = matches[0]
     if len(matches) > 1:

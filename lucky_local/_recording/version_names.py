@@ -15,13 +15,14 @@ from typing import NamedTuple, overload
 from lucky_local._core.formatting import short
 from lucky_schema.catalog import Draft, table_of
 from lucky_schema.engine import rows
-from lucky_schema.errors import InvalidInput, warn
+from lucky_schema.errors import InvalidInput, NotFound, warn
 from lucky_schema.ids import derived_id
 from lucky_schema.kinds import ID
 from lucky_schema.tables import VersionName, WorkflowVersion
 
 NAMES = table_of(VersionName)
 _VERSIONS = table_of(WorkflowVersion)
+_MAX_OFFERED = 10
 
 _CURRENT = """SELECT name_id, workflow_id, name, wf_version_id FROM "VersionName"
     WHERE ({condition}) AND name_id NOT IN (
@@ -108,8 +109,15 @@ def resolve(db: Connection, version: WorkflowVersion | str, workflow_id: str | N
     """Like `id_for`, but raises `NotFound` unless the version is stored."""
     version_id = id_for(db, version, workflow_id)
     if not rows.exists(db, _VERSIONS, version_id):
-        raise rows.missing(_VERSIONS, version_id)
+        raise NotFound(f"{rows.missing(_VERSIONS, version_id)}{hint(db)}")
     return version_id
+
+
+def hint(db: Connection) -> str:
+    """A sentence to add to an error about an unknown version, if there are names to offer."""
+    names = list(dict.fromkeys(each.name for each in _current(db, "1")))
+    more = " and more" if len(names) > _MAX_OFFERED else ""
+    return f" The names in use are {', '.join(names[:_MAX_OFFERED])}{more}." if names else ""
 
 
 def replace_in(db: Connection, draft: Draft, column: str, workflow_id: str | None = None) -> bool:
@@ -118,6 +126,12 @@ def replace_in(db: Connection, draft: Draft, column: str, workflow_id: str | Non
     version_id = id_for(db, given, workflow_id)
     draft.put(column, version_id)
     return bool(version_id != given)
+
+
+def has_moved_to(db: Connection, wf_version_id: str) -> bool:
+    """Whether the version took any of its names from another."""
+    sql = 'SELECT 1 FROM "VersionName" WHERE wf_version_id = ? AND json_array_length(replaces)'
+    return db.execute(sql, (wf_version_id,)).fetchone() is not None
 
 
 def names_of(db: Connection, version_ids: Iterable[str]) -> dict[str, list[str]]:

@@ -227,7 +227,7 @@ def workflow_version_exists(db: Connection, wf_version_id: str) -> bool:
 @store_method("load_workflow_version")
 def load_workflow_version(db: Connection, wf_version_id: str) -> WorkflowVersion:
     """Return the version with this ID or name, or raise `NotFound`."""
-    return rows.load(db, VERSIONS, version_names.id_for(db, wf_version_id))
+    return rows.load(db, VERSIONS, version_names.resolve(db, wf_version_id))
 
 
 @store_method("load_workflow_config")

@@ -134,7 +134,7 @@ class PageContext:
 
     def show(self, template: str, /, **values: Any) -> Response:
         # A context variable, because imported macros do not see a page's values.
-        token = _version_names.set(cache(partial(self.read, overview.version_name)))
+        token = _version_names.set(cache(lambda key: self.read(overview.version_name, key)))
         try:
             return render(self.request, template, **self.layout_values(), **values)
         finally:

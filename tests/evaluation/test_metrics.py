@@ -135,3 +135,16 @@ def test_a_dataset_keeps_to_its_own_cases(store):
     add_scored(store, "new", cases, [1, 1, 0])
     assert store.compare("old", "new").cases == 3
     assert store.compare("old", "new", dataset="sums").lost == 0
+
+
+def test_fitnesses_that_repeat_different_scores_are_not_compared(store):
+    cases = add_cases(store, 1)
+    for version, fitness in (("old", 1), ("new", 250)):
+        invocations = add_scored(store, version, cases, [fitness])
+        score(store, invocations, "correct", 1)
+        score(store, invocations, "length", 250)
+    with pytest.raises(InvalidInput, match="'correct', but B's is 'length'"):
+        store.compare("old", "new")
+    assert store.compare("old", "old").metric == store.results("sums").metric == "correct"
+    with pytest.raises(InvalidInput, match="minimize"):
+        store.compare("old", "old", minimize="no")

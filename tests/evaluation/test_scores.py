@@ -95,6 +95,28 @@ def test_a_teammate_scores_a_pulled_invocation_and_every_value_syncs(mine, their
         assert values(copy) == STORED
 
 
+def test_redaction_leaves_a_scores_value_and_a_moved_name_intact(mine, theirs):
+    mine.store.privacy.redact(r"NaN|-8\w{3}-")
+    mine.store.version("qa", {"n": 1}, name="best")
+    with pytest.warns(lucky_local.LuckyWarning):
+        best = mine.store.version("qa", {"n": 2}, name="best")
+    add_invocation(mine.store, version=best)
+    mine.store.scores.add("wfi_1", "tone", math.nan, comment="It gave NaN")
+    mine.sync()
+    theirs.pull()
+    [score] = theirs.store.scores.list(wf_version_id="best")
+    assert math.isnan(score.value)
+    assert "NaN" not in score.comment
+
+
+def test_deleting_a_version_takes_its_names_and_scores(file_store):
+    version = file_store.version("qa", {}, name="plain")
+    add_invocation(file_store, version=version)
+    file_store.scores.add("wfi_1", "tone", 1)
+    file_store.delete("plain")
+    assert (file_store.scores.list(), file_store.workflow_version_exists("plain")) == ([], False)
+
+
 def test_a_file_stays_one_author_after_its_first_sync(mine):
     add_version(mine.store)
     add_invocation(mine.store)

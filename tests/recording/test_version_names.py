@@ -38,7 +38,7 @@ def test_parents_may_be_versions_ids_or_names(store):
     assert store.version("solver", {}, parents=cot.wf_version_id).operation == "mutation"
     with refused(store, "parents"):
         store.version("solver", {"n": 1}, parents=[plain, cot, child])
-    with unchanged(store), pytest.raises(NotFound, match="'nobody'"):
+    with unchanged(store), pytest.raises(NotFound, match=r"'nobody'.*in use are plain"):
         store.version("new", {"n": 1}, parents=["nobody"])
 
 
@@ -71,6 +71,16 @@ def test_a_name_moves_to_a_new_config_and_back_and_says_so(store):
     with pytest.warns(LuckyWarning):
         store.version("solver", PLAIN, name="best")
     assert id_of(store, "best") == first.wf_version_id
+
+
+def test_a_name_that_has_moved_deletes_nothing(file_store):
+    first = file_store.version("solver", PLAIN, name="best")
+    with pytest.warns(LuckyWarning):
+        second = file_store.version("solver", COT, name="best")
+    with unchanged(file_store), pytest.raises(InvalidInput, match=second.wf_version_id):
+        file_store.delete("best")
+    file_store.delete(second.wf_version_id)
+    assert id_of(file_store, "best") == first.wf_version_id
 
 
 def test_a_name_that_two_workflows_use_needs_the_workflow(store):

@@ -93,11 +93,16 @@ def test_a_comparison_shows_both_answers_to_each_case_that_flipped(page, demo):
     result = demo.store.compare(first_best(demo), demo.best.wf_version_id)
     expect(stat(page, "Won by B")).to_have_text(str(result.won))
     expect(page.locator(".flip")).to_have_count(result.won + result.lost)
-    flip = result.flipped[0]
+    place, flip = next(
+        (place, flip)
+        for place, flip in enumerate(result.flipped)
+        if None not in (flip.a_score, flip.b_score)
+    )
     answers = map(demo.store.load_workflow_invocation, (flip.a_invocation_id, flip.b_invocation_id))
-    expect(page.locator(".flip").first.locator(".answer pre")).to_have_text(
+    expect(page.locator(".flip").nth(place).locator(".answer pre")).to_have_text(
         [str(answer.workflow_output) for answer in answers]
     )
+    expect(page.locator(".flip").first).to_contain_text("failed")
     page.get_by_role("link", name="Swap").click()
     expect(stat(page, "Lost by B")).to_have_text(str(result.won))
 

@@ -11,6 +11,7 @@ from lucky_schema import jsonvalue
 from lucky_schema.catalog import Column, Record, Table
 from lucky_schema.jsonvalue import REPLACEMENT
 from lucky_schema.kinds import TEXT
+from lucky_schema.tables.scores import SCORE_VALUE
 from lucky_sync.privacy.fingerprints import MARK as MARK
 from lucky_sync.privacy.fingerprints import MIN_SECRET_LENGTH, NO_SECRETS, Scrubber
 from lucky_sync.privacy.key_formats import KEY_FORMATS, hints_for
@@ -135,6 +136,9 @@ def could_be_redaction_of(text: str, redacted: str) -> bool:
 
 
 def is_redactable(column: Column) -> bool:
+    # These are JSON, but hold only a number or IDs.
+    if column.kind is SCORE_VALUE or column.name == "replaces":
+        return False
     return column.kind is TEXT or column.kind.holds_json or column.name in _NODE_NAMES
 
 
