@@ -33,6 +33,14 @@ def _over_nodes(invocation: str, expression: str) -> str:
         WHERE its_node.wf_invocation_id = {invocation}.wf_invocation_id)"""
 
 
+def _or_pruned(invocation: str, expression: str, column: str) -> str:
+    """`expression` over its nodes, or what a prune saved of it while they are gone."""
+    saved = f"""(SELECT saved.{column} FROM lucky_pruned_costs AS saved
+        WHERE saved.wf_invocation_id = {invocation}.wf_invocation_id)"""
+    either = f"coalesce(CASE WHEN count(node_invocation_id) = 0 THEN {saved} END, {expression})"
+    return _over_nodes(invocation, either)
+
+
 def _is_given(invocation: str) -> str:
     """Whether the user gave its cost. Where the store adds one up, it also sets the marks."""
     return f"{invocation}.usd_cost > 0 AND {invocation}.estimated_usd_cost IS NULL"
@@ -52,20 +60,22 @@ def _mark(invocation: str, of_nodes: str, column: str) -> str:
 
 def invocation_cost(invocation: str) -> str:
     """Its own cost, or its nodes' if that is more. Estimates never raise a cost that was given."""
-    return _over_nodes(invocation, _cost(invocation))
+    return _or_pruned(invocation, _cost(invocation), "usd_cost")
 
 
 def estimated_cost(invocation: str) -> str:
     """The dollars of `invocation_cost` that are estimates."""
     estimated = _mark(invocation, NODES_ESTIMATED_COST, "estimated_usd_cost")
-    return _over_nodes(invocation, f"min({estimated}, {_cost(invocation)}) * 1.0")
+    part = f"min({estimated}, {_cost(invocation)}) * 1.0"
+    return _or_pruned(invocation, part, "estimated_usd_cost")
 
 
 def unknown_cost_calls(invocation: str) -> str:
     """How many model calls `invocation_cost` lacks."""
-    return _over_nodes(invocation, _mark(invocation, NODES_UNKNOWN_CALLS, "unknown_cost_calls"))
+    calls = _mark(invocation, NODES_UNKNOWN_CALLS, "unknown_cost_calls")
+    return _or_pruned(invocation, calls, "unknown_cost_calls")
 
 
 def cost_beyond_nodes(invocation: str) -> str:
     """`invocation_cost` less its nodes' sum. It is negative where it overrules their estimates."""
-    return _over_nodes(invocation, f"{_cost(invocation)} - total(usd_cost)")
+    return _or_pruned(invocation, f"{_cost(invocation)} - total(usd_cost)", "usd_cost")

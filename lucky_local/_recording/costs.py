@@ -6,6 +6,7 @@ from typing import Literal
 
 from lucky_local._core.operation import store_method
 from lucky_local._recording import cost_sql
+from lucky_local._recording.invocation_costs import invocation_costs
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.nodes import NODES
 from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
@@ -51,15 +52,17 @@ _KEYS = {
 _GROUPING = Choice(*_KEYS)
 
 _OF_RUN = 'wf_invocation_id IN (SELECT wf_invocation_id FROM "WorkflowInvocation" WHERE run_id = ?)'
+_HAS_NODES = """EXISTS (SELECT 1 FROM "NodeInvocation" AS node
+    WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id)"""
 # The last condition drops the rounding error of adding the same costs in another order.
 _LINES = f"""
     WITH beyond_nodes AS MATERIALIZED (
-        SELECT {{invocation_key}} AS key, usd_cost, estimated_usd_cost, unknown_cost_calls,
+        SELECT {{invocation_key}} AS key, usd_cost,
             {cost_sql.cost_beyond_nodes(INVOCATIONS.quoted)} AS rest,
-            (estimated_usd_cost OR unknown_cost_calls) AND NOT EXISTS (
-                SELECT 1 FROM "NodeInvocation" AS node
-                WHERE node.wf_invocation_id = "WorkflowInvocation".wf_invocation_id) AS pruned
-        FROM "WorkflowInvocation" WHERE (usd_cost > 0 OR unknown_cost_calls) AND {{invocations}})
+            iif({_HAS_NODES}, 0, {cost_sql.estimated_cost(INVOCATIONS.quoted)}) AS estimated,
+            iif({_HAS_NODES}, 0, {cost_sql.unknown_cost_calls(INVOCATIONS.quoted)}) AS unknown
+        FROM "WorkflowInvocation" WHERE {{invocations}} AND (usd_cost > 0 OR unknown_cost_calls
+            OR +wf_invocation_id IN (SELECT wf_invocation_id FROM lucky_pruned_costs)))
     SELECT key, total(cost) AS spent, total(rest), sum(is_node), total(tokens_in),
         total(tokens_out), total(estimated), sum(unknown)
     FROM (
@@ -69,9 +72,8 @@ _LINES = f"""
             {cost_sql.NODE_UNKNOWN} AS unknown
         FROM "NodeInvocation" WHERE {{nodes}}
         UNION ALL
-        SELECT key, rest, rest, 0, 0, 0,
-            iif(pruned, estimated_usd_cost, 0), iif(pruned, unknown_cost_calls, 0)
-        FROM beyond_nodes WHERE pruned OR abs(rest) > usd_cost * 1e-9)
+        SELECT key, rest, rest, 0, 0, 0, estimated, unknown
+        FROM beyond_nodes WHERE unknown OR abs(rest) > usd_cost * 1e-9)
     GROUP BY key ORDER BY {{order}}"""
 
 
@@ -112,3 +114,11 @@ def cost(
         CostLine(key, spent, rest, count, round(tokens_in), round(tokens_out), *marks)
         for key, spent, rest, count, tokens_in, tokens_out, *marks in found
     ]
+
+
+def save_before_prune(db: Connection, wf_invocation_id: str) -> None:
+    """Keeps what an invocation cost, since its nodes are about to be removed."""
+    cost = invocation_costs(db, [wf_invocation_id])[wf_invocation_id]
+    if any(cost):
+        sql = "INSERT OR REPLACE INTO lucky_pruned_costs VALUES (?, ?, ?, ?)"
+        db.execute(sql, (wf_invocation_id, *cost))

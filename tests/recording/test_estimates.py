@@ -253,3 +253,15 @@ def test_the_server_and_a_pruned_file_have_the_same_marks(mine, server):
     assert mine.store.nodes.list_invocations() == []
     assert {key: figures(mine.store.trace(key)) for key in FIGURES} == FIGURES
     assert figures(mine.store.cost("workflow")[0]) == pytest.approx((PRICE + 0.001, PRICE, 3))
+
+
+def test_a_prune_keeps_a_cost_that_was_on_the_nodes_alone(mine):
+    add_version(mine.store)
+    ran(mine.store, "v1", name="wfi_1", status="completed")
+    add_node(mine.store, "priced", model="gpt-4o", metadata=USAGE, status="completed")
+    add_node(mine.store, "unpriced", model="home-made", metadata=USAGE, status="completed")
+    mine.sync()
+    with mine.settings():
+        assert mine.store.prune(older_than=timedelta(0)).nodes == 2
+    assert figures(mine.store.trace("wfi_1")) == (PRICE, PRICE, 1)
+    assert [figures(line) for line in mine.store.cost("day")] == [(PRICE, PRICE, 1)]

@@ -34,7 +34,13 @@ _NEEDED_ELSEWHERE = " UNION ALL ".join(
 )
 
 
-async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object]) -> PruneReport:
+_BeforeRemoval = Callable[[Connection, str], None]
+"""Called in the write that removes an invocation's rows, with its ID, while they are there."""
+
+
+async def prune(
+    link: Link, before: datetime, on_chunk: Callable[[int], object], before_removal: _BeforeRemoval
+) -> PruneReport:
     """Prune invocations that ended before a time, each whole or not at all. Needs the sync lock."""
     database, report, after = link.database, PruneReport(), ""
     size = await database.read(_size)
@@ -48,7 +54,7 @@ async def prune(link: Link, before: datetime, on_chunk: Callable[[int], object])
                 unlike = await link.server.mismatches(table, list(table.columns), chunk)
                 unconfirmed.update(owners[row_id] for row_id in unlike)
         counts = await pruned.count_on_server(link, [i for i in ids if i not in unconfirmed])
-        removed = await database.write(partial(_remove, counts))
+        removed = await database.write(partial(_remove, counts, before_removal))
         report.invocations += removed["WorkflowInvocation"]
         report.nodes += removed["NodeInvocation"]
         report.messages += removed["Message"]
@@ -77,10 +83,13 @@ def _digests(
     return digests, owners
 
 
-def _remove(counts: dict[str, pruned.Counts], db: Connection) -> Counter[str]:
+def _remove(
+    counts: dict[str, pruned.Counts], before_removal: _BeforeRemoval, db: Connection
+) -> Counter[str]:
     removed: Counter[str] = Counter()
     with state.rules_off(db):
         for invocation_id in filter(partial(_can_prune, db), counts):
+            before_removal(db, invocation_id)
             for table, column in PRUNABLE.items():
                 own = f'FROM {table.quoted} WHERE "{column}" = ?'
                 ids = f'SELECT "{table.key}" {own}'

@@ -12,6 +12,14 @@ create index node_by_response on "NodeInvocation" (response_id, end_time)
 create index invocation_by_conversation on "WorkflowInvocation" (conversation_id, start_time)
   where conversation_id is not null;
 
+-- What an invocation cost when its nodes were pruned. Its own row may lack their cost, and is frozen.
+create table lucky_pruned_costs (
+  wf_invocation_id text primary key references "WorkflowInvocation" on delete cascade,
+  usd_cost real not null,
+  estimated_usd_cost real not null,
+  unknown_cost_calls integer not null
+) strict, without rowid;
+
 drop trigger invocation_frozen;
 create trigger invocation_frozen before update on "WorkflowInvocation"
 when old.status not in ('queued', 'running') and (
