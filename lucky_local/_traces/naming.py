@@ -1,4 +1,4 @@
-"""The workflow and version that a trace belongs to."""
+"""Chooses, and if need be creates, the workflow and version that a trace is recorded under."""
 
 from dataclasses import dataclass
 from sqlite3 import Connection
@@ -18,7 +18,7 @@ _COMMIT_MESSAGE = "Recorded from OpenTelemetry"
 
 @dataclass(frozen=True)
 class Naming:
-    """What the user named. The rest comes from the service."""
+    """The workflow and version that the user gave. Missing ones come from the span's service."""
 
     workflow_id: str | None = None
     wf_version_id: str | None = None

@@ -17,6 +17,7 @@ from lucky_local._traces.model import log_event
 from lucky_local._traces.naming import Naming
 from lucky_local._traces.recorder import Recorder
 from lucky_local.otel import LuckySpanExporter
+from lucky_schema.ids import derived_id
 from tests.otel.recording import (
     call,
     exchange,
@@ -84,6 +85,19 @@ def test_a_call_that_is_made_again_with_the_same_id_is_stored_again(file_store):
         "user",
         *["assistant", "tool"] * 2,
         "assistant",
+    ]
+
+
+@pytest.mark.parametrize("text", ["plain", 'é "quoted"\\\n\x00\x1f\x7f\u2028 😀'])
+def test_ids_are_derived_as_in_version_0_1_so_that_its_spans_never_double(file_store, text):
+    chat = root(exchange([message("user", text)], asked(text)))
+    record(file_store, [chat])
+    trace = only_trace(file_store)
+    [step] = trace.nodes
+    assert step.node.node_invocation_id == derived_id("span", chat.trace_id, chat.span_id)
+    contents = [derived_id(role, {"text": text}) for role in ("user", "assistant")]
+    assert [each.msg_id for each in step.messages] == [
+        derived_id("message", chat.wf_invocation_id, content, 1) for content in contents
     ]
 
 
