@@ -8,7 +8,7 @@ from typing import Literal
 from lucky_local._core.long_running import Progress
 from lucky_local._core.operation import store_method
 from lucky_local._maintenance.cleanup import cutoff_for
-from lucky_local._recording import version_names
+from lucky_local._recording import costs, version_names
 from lucky_local._team import sync_lock
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.errors import InvalidInput, NotFound, SyncError
@@ -77,4 +77,6 @@ async def prune(
 
     before, listener = cutoff_for(older_than), sync_lock.listener(progress)
     async with operations.locked_link(database, listener) as link:
-        return await pruning.prune(link, before, lambda done: listener.advanced("Pruning", done))
+        return await pruning.prune(
+            link, before, lambda done: listener.advanced("Pruning", done), costs.save_before_prune
+        )

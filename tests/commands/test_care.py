@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 import lucky_local
+from lucky_local._recording.costs import save_before_prune
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_sync import operations
 from lucky_sync.maintenance.prune import prune
@@ -170,7 +171,7 @@ def test_a_second_prune_frees_the_space_that_an_interrupted_one_left(lucky, mine
         async with operations.locked_link(
             AsyncDatabase(mine.store._database), operations.QUIET
         ) as link:
-            await prune(link, datetime(2021, 1, 1, tzinfo=UTC), interrupt)
+            await prune(link, datetime(2021, 1, 1, tzinfo=UTC), interrupt, save_before_prune)
 
     with mine.settings(), pytest.raises(InterruptedError):
         asyncio.run(interrupted())
