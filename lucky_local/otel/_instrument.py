@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from lucky_local import AsyncStore, InvalidInput, Store, WorkflowVersion
 from lucky_local.otel import _enclosing, _instrumentors
 from lucky_local.otel._backlog import Destination
-from lucky_local.otel._log_records import collect_log_records
+from lucky_local.otel._log_records import collect_log_records, connect_events_api
 from lucky_local.otel._processor import LuckySpanProcessor
 from lucky_local.otel._threads import follow_threads
 
@@ -74,6 +74,7 @@ def instrument(
         provider = trace.get_tracer_provider()
         report = _instrumentors.turn_on(provider)
         _enclosing.follow_async_langchain()
+        connect_events_api()
         _done[provider] = done = Instrumentation(
             tuple(report.active), tuple(report.missing), processor
         )

@@ -50,7 +50,7 @@ class Report:
         lines = [f"{name} is not recorded: {reason}" for name, reason in self.failed.items()]
         if missing := self.missing:
             lines.append(f"to record more, run: pip install {' '.join(missing)}")
-        elif not self.active:
+        elif not (self.active or self.failed):
             lines.append(
                 "install the instrumentor for your LLM library, for example: "
                 "pip install openinference-instrumentation-openai"

@@ -1,7 +1,9 @@
 """Adds GenAI log records to their spans, for instrumentations that send messages that way."""
 
+import sys
 import time
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 from opentelemetry.sdk.trace import Span
@@ -23,6 +25,14 @@ def collect_log_records(open_spans: Mapping[int, Span]) -> None:
     if not hasattr(provider, "add_log_record_processor"):
         set_logger_provider(provider := LoggerProvider())
     provider.add_log_record_processor(_Collector(open_spans))
+
+
+def connect_events_api() -> None:
+    """Older instrumentors send log records through the Events API, which needs a provider too."""
+    api = sys.modules.get("opentelemetry._events")
+    if api and isinstance(api.get_event_logger_provider(), api.ProxyEventLoggerProvider):
+        sdk = import_module("opentelemetry.sdk._events")
+        api.set_event_logger_provider(sdk.EventLoggerProvider())
 
 
 class _Collector(LogRecordProcessor):
