@@ -248,6 +248,8 @@ __all__ = [
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name):
+        if name == "otel":  # so that `lucky_local.otel.instrument()` needs no import of its own
+            return _importlib.import_module("lucky_local.otel")
         for module, names in _LAZY.items():
             if name in names:
                 return getattr(_importlib.import_module(module), name)

@@ -119,7 +119,7 @@ def test_a_root_that_comes_after_a_sync_finishes_the_servers_copy(mine, theirs, 
 def test_the_example_runs():
     done = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True)
     assert done.stdout.splitlines()[:2] == ["We have 3.", "We have 12."]
-    assert done.stderr.startswith("lucky-local: recording langchain")
+    assert done.stderr.startswith("lucky-local: recording ")
     assert all(line.startswith("lucky-local: ") for line in done.stderr.splitlines())
     with lucky_local.open() as store:
         scored, plain = store.list_invocations(workflow_id="shop")

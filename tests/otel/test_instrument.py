@@ -204,6 +204,24 @@ def test_a_call_on_another_thread_joins_the_span_that_asked(file_store, tracer, 
     assert [span.name for span in theirs.get_finished_spans() if span.parent] == ["call"]
 
 
+def test_evaluate_counts_a_tasks_pooled_calls_apart_from_a_scorers(file_store, tracer):
+    def task(question):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda name: leaf(tracer, name, COST), "ab"))
+
+    def judge(output):
+        leaf(tracer, "judging", {"llm.cost.total": 0.125})
+        return True
+
+    instrument(file_store)
+    file_store.datasets.add("cases", [{"input": n, "expected": n} for n in range(3)])
+    version = file_store.version("qa", {})
+    file_store.evaluate(task, dataset="cases", version=version, scorers=[judge], concurrency=3)
+    assert [invocation.usd_cost for invocation in file_store.list_invocations()] == [1, 1, 1]
+    judging = [node for node in file_store.nodes.list_invocations() if node.node_id == "judging"]
+    assert [(node.wf_invocation_id, node.usd_cost) for node in judging] == [(None, 0.125)] * 3
+
+
 def test_langchain_spans_enclose_other_spans_while_they_are_open(file_store, tracer):
     recording, langchain = instrument(file_store), trace.get_tracer(_enclosing._NEVER_CURRENT)
     first, second = langchain.start_span("first stream"), langchain.start_span("second stream")
@@ -291,7 +309,7 @@ def test_it_turns_on_one_genai_instrumentor_a_library_and_says_the_rest(site, fi
 
 def test_a_process_pools_workers_and_the_exit_lose_nothing(tmp_path):
     (tmp_path / "my_agent.py").write_text("""
-import multiprocessing, lucky_local.otel
+import multiprocessing, lucky_local
 from opentelemetry import trace
 lucky_local.otel._instrumentors.turn_on = lambda _: lucky_local.otel._instrumentors.Report()
 lucky_local.otel._writer.BATCH_SECONDS = 3600
