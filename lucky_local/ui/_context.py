@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
 from starlette.requests import Request
@@ -27,11 +27,15 @@ T = TypeVar("T")
 
 WINDOWS = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 _HOURS = {"1h": 1, "24h": 24, "7d": 7 * 24, "30d": 30 * 24, "all": None}
+# ASCII punctuation, and the spaces and invisible characters outside ASCII.
+_NOT_IN_FILE_NAMES = re.compile(
+    r"(?:[^A-Za-z0-9_\-\xa1-\U0010ffff]|[\s\u200b-\u200f\u202a-\u202e\u2066-\u2069])+"
+)
 
 
 def url(path: str, /, **parameters: object) -> str:
     given = {name: value for name, value in parameters.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given)}" if given else path
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
 _TEMPLATES = jinja2.Environment(
@@ -63,10 +67,19 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     return HTMLResponse(page.encode(errors="replace"), status)
 
 
+def attachment(text: str, name: str, extension: str, media_type: str) -> Response:
+    """A download. Browsers use `filename*`, which keeps letters outside ASCII (RFC 6266)."""
+    file_name = f"{_NOT_IN_FILE_NAMES.sub('_', name)[:100]}.{extension}"
+    fallback = re.sub(r"[^\x00-\x7f]+", "_", file_name)
+    disposition = f'attachment; filename="{fallback}"'
+    if fallback != file_name:
+        disposition += f"; filename*=UTF-8''{quote(file_name, errors='replace')}"
+    headers = {"Content-Disposition": disposition}
+    return Response(text.encode(errors="replace"), 200, headers, media_type)
+
+
 def download(value: object, name: str) -> Response:
-    file_name = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:100]
-    headers = {"Content-Disposition": f'attachment; filename="{file_name}.json"'}
-    return Response(json.dumps(value, indent=2) + "\n", 200, headers, "application/json")
+    return attachment(json.dumps(value, indent=2) + "\n", name, "json", "application/json")
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ addEventListener("keydown", (event) => {
   else if (key === "j" || key === "k") moveThroughRows(key === "j" ? 1 : -1);
   else if (key === "[") document.querySelector("a[rel=prev]")?.click();
   else if (key === "]") document.querySelector("a[rel=next]")?.click();
-  else if (/^[1-6]$/.test(key)) all(".tabs a")[key - 1].click();
+  else if (/^[1-7]$/.test(key)) all(".tabs a")[key - 1].click();
   else return;
   event.preventDefault();
 });

@@ -1,0 +1,2 @@
+// Scripts for the pages of results, runs and comparisons.
+"use strict";
