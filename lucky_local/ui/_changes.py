@@ -10,8 +10,12 @@ from typing import Any, Literal
 Piece = tuple[Literal["same", "del", "ins"], str]
 
 # Lines, then sentences, then words. A word keeps the space before it, or spaces would match
-# each other and chop a rewrite to bits.
-_UNITS = (r"\n?[^\n]+|\n", r"[^.!?]+[.!?]*|[.!?]+", r'\s*(?:"[\w./-]+"|[\w-]+|\S)|\s+')
+# each other and chop a rewrite to bits. A number, such as 1,000.25 or 1e+20, is one word.
+_UNITS = (
+    r"\n?[^\n]+|\n",
+    r"(?:[^.!?]|\.(?=\d))++[.!?]*|[.!?]+",
+    r'\s*(?:"[\w./-]+"|(?:[\w-]|\.(?=\d)|(?<=\d),(?=\d{3}\b)|(?<=\de)\+)++|\S)|\s+',
+)
 _MAX_MATCHED = 400
 """Matching is quadratic, so a stretch of more units than this is shown as replaced whole."""
 _CONTEXT = 200

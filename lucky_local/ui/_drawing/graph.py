@@ -9,6 +9,7 @@ from lucky_local import NodeVersion
 WIDTH, HEIGHT = 168, 52
 _COLUMN, _ROW, _MARGIN, _DETOUR = WIDTH + 56, HEIGHT + 20, 8, 40
 _END, _END_WIDTH = "end", 52
+_LANE, _MAX_LANES, _CORNER = 6, 5, 6
 
 
 class Box(NamedTuple):
@@ -43,18 +44,26 @@ def graph(nodes: Sequence[NodeVersion], entry: object) -> Graph:
         columns[depth[name]].append(name)
 
     top = _MARGIN + _DETOUR * any(depth[b] - depth[a] > 1 for a, b in links)
-    bottom = _MARGIN + _DETOUR * any(depth[b] <= depth[a] for a, b in links)
+    loops = [(a, b) for a, b in links if depth[b] <= depth[a]]
+    loops.sort(key=lambda link: depth[link[0]] - depth[link[1]])  # short ones run inside long ones
+    distances = {link: 16 + n % _MAX_LANES * _LANE for n, link in enumerate(loops)}
+    margin = _MARGIN + max(distances.values(), default=0)
     tallest = max(map(len, columns.values()), default=1)
     boxes = {}
     for place, column in columns.items():
         for row, name in enumerate(column):
             y = top + row * _ROW + (tallest - len(column)) * _ROW // 2
             width = _END_WIDTH if name == _END and name not in by_name else WIDTH
-            boxes[name] = Box(name, by_name.get(name), _MARGIN + place * _COLUMN, y, width)
-    height = top + (tallest - 1) * _ROW + HEIGHT + bottom
-    edges = [Edge(_path(boxes[a], boxes[b], height), kind) for (a, b), kind in links.items()]
-    width = max((box.x + box.width for box in boxes.values()), default=0) + _MARGIN
-    return Graph(list(boxes.values()), edges, width, height)
+            boxes[name] = Box(name, by_name.get(name), margin + place * _COLUMN, y, width)
+    floor = top + (tallest - 1) * _ROW + HEIGHT
+    edges = []
+    for link, kind in links.items():
+        source, target = boxes[link[0]], boxes[link[1]]
+        distance = distances.get(link)
+        path = _loop(source, target, floor, distance) if distance else _path(source, target)
+        edges.append(Edge(path, kind))
+    width = max((box.x + box.width for box in boxes.values()), default=0) + margin
+    return Graph(list(boxes.values()), edges, width, floor + margin)
 
 
 def _depths(names: list[str], links: list[tuple[str, str]]) -> dict[str, int]:
@@ -84,10 +93,17 @@ def _depths(names: list[str], links: list[tuple[str, str]]) -> dict[str, int]:
     return depth
 
 
-def _path(source: Box, target: Box, height: int) -> str:
-    if target.x <= source.x:  # a loop runs back underneath
-        x1, x2 = source.x + WIDTH // 2 + 20, target.x + WIDTH // 2 - 20
-        return f"M{x1} {source.y + HEIGHT}C{x1} {height} {x2} {height} {x2} {target.y + HEIGHT + 2}"
+def _loop(source: Box, target: Box, floor: int, distance: int) -> str:
+    """A back edge runs between the columns and under all of them, `distance` from the boxes."""
+    y1, y2 = (box.y + HEIGHT // 2 + 9 for box in (source, target))
+    right, left, lane = source.x + source.width + distance, target.x - distance, floor + distance
+    r = _CORNER
+    down = f"H{right - r}q{r} 0 {r} {r}V{lane - r}q0 {r} -{r} {r}"
+    up = f"H{left + r}q-{r} 0 -{r} -{r}V{y2 + r}q0 -{r} {r} -{r}"
+    return f"M{source.x + source.width} {y1}{down}{up}H{target.x - 2}"
+
+
+def _path(source: Box, target: Box) -> str:
     x1, y1 = source.x + source.width, source.y + HEIGHT // 2
     x2, y2 = target.x - 2, target.y + HEIGHT // 2
     if target.x - source.x > _COLUMN:  # over the columns in between
