@@ -21,6 +21,7 @@ NAMES = (
     "audits",
     "checkpoints",
     "ui",
+    "ui_results",
     "receiver",
     "files",
 )

@@ -133,7 +133,7 @@ def _fill(path: Path, runs: int, **shape: int) -> Path:
 
 
 @contextmanager
-def _client(path: Path) -> Iterator[httpx.Client]:
+def ui_client(path: Path) -> Iterator[httpx.Client]:
     command = [sys.executable, "-m", "lucky_local", "ui", "--no-open", "--port=0", f"--db={path}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -144,18 +144,18 @@ def _client(path: Path) -> Iterator[httpx.Client]:
             server.terminate()
 
 
-def _milliseconds(client: httpx.Client, address: str) -> float:
+def milliseconds(client: httpx.Client, address: str) -> float:
     return 1000 * seconds(lambda: client.get(address).raise_for_status())
 
 
 def measure(quick: bool) -> Iterator[Comparison]:
     runs, rounds = (10, 7) if quick else (100, 21)
     with scratch() as folder, ExitStack() as stack:
-        large = stack.enter_context(_client(_fill(folder / "large.db", runs)))
-        small = stack.enter_context(_client(_fill(folder / "small.db", 1)))
+        large = stack.enter_context(ui_client(_fill(folder / "large.db", runs)))
+        small = stack.enter_context(ui_client(_fill(folder / "small.db", 1)))
 
         def compare(name: str, address: str, rounds: int, at_most: float | None) -> Comparison:
-            contenders = [partial(_milliseconds, client, address) for client in (large, small)]
+            contenders = [partial(milliseconds, client, address) for client in (large, small)]
             alternate(1, *contenders)  # templates are compiled on first use
             ours, theirs = alternate(rounds, *contenders)
             measured = f"UI: {name}, at {runs * 1000:,} invocations"
@@ -167,7 +167,7 @@ def measure(quick: bool) -> Iterator[Comparison]:
         yield compare("a search that finds nothing", "/invocations?q=absent", 3, None)
 
         wide = _fill(folder / "wide.db", 1, generations=50, population=50, cases=4, messages=0)
-        page = partial(_milliseconds, stack.enter_context(_client(wide)), "/run?id=run0")
+        page = partial(milliseconds, stack.enter_context(ui_client(wide)), "/run?id=run0")
         page()
         name = "UI: a run of 50 generations of 50 versions, 10,000 invocations"
         yield Comparison(name, "", "ms", alternate(rounds, page)[0], [])
