@@ -7,18 +7,23 @@ and keep the interpreter from exiting. So these are daemon threads, and there is
 import asyncio
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-_Inbox = SimpleQueue[Callable[[], None] | None]
-
 
 class Threads:
+    """There is a thread for every call under way. Make it on the event loop that will use it."""
+
     def __init__(self) -> None:
-        self._idle: list[_Inbox] = []
-        self._all: list[_Inbox] = []
+        self._loop = asyncio.get_running_loop()
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._ended: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
+        self._delivery_is_due = False
+        self._threads = self._busy = 0
 
     def call(
         self, function: Callable[[], Any], on_late: Callable[[Any], None] | None = None
@@ -27,47 +32,55 @@ class Threads:
 
         Cancelling the result leaves it running. What it then returns goes to `on_late`.
         """
-        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        result = loop.create_future()
-        inbox = self._idle.pop() if self._idle else self._start()
-
-        def deliver(value: Any, error: BaseException | None) -> None:
-            self._idle.append(inbox)
-            if result.cancelled():
-                return
-            if isinstance(error, StopIteration):  # which a future refuses to hold
-                result.set_exception(RuntimeError("The function raised StopIteration."))
-            elif error:
-                result.set_exception(error)
-            else:
-                result.set_result(value)
-
-        def work() -> None:
-            try:
-                outcome: tuple[Any, BaseException | None] = context.run(function), None
-            except BaseException as error:
-                outcome = None, error
-            if on_late and result.cancelled() and outcome[1] is None:
-                on_late(outcome[0])
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(deliver, *outcome)
-
-        inbox.put(work)
+        if self._busy == self._threads:
+            threading.Thread(target=self._serve, name="lucky-evaluate", daemon=True).start()
+            self._threads += 1
+        self._busy += 1
+        result = self._loop.create_future()
+        in_context = partial(contextvars.copy_context().run, function)
+        self._calls.put(partial(self._run, in_context, result, on_late))
         return result
 
     def close(self) -> None:
         """Each thread ends once its call has returned."""
-        for inbox in self._all:
-            inbox.put(None)
+        for _ in range(self._threads):
+            self._calls.put(None)
 
-    def _start(self) -> _Inbox:
-        inbox = _Inbox()
-        self._all.append(inbox)
-        threading.Thread(target=_serve, args=(inbox,), name="lucky-evaluate", daemon=True).start()
-        return inbox
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call()
+            del call  # it holds the output
 
+    def _run(
+        self,
+        function: Callable[[], Any],
+        result: "asyncio.Future[Any]",
+        on_late: Callable[[Any], None] | None,
+    ) -> None:
+        try:
+            value = function()
+        except StopIteration:  # which a future refuses to hold
+            self._ended.append((result, None, RuntimeError("The function raised StopIteration.")))
+        except BaseException as error:
+            self._ended.append((result, None, error))
+        else:
+            if on_late and result.cancelled():
+                on_late(value)
+            self._ended.append((result, value, None))
+        # Waking the loop costs more than a quick scorer does, so one wake-up delivers many results.
+        if not self._delivery_is_due:
+            self._delivery_is_due = True
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._deliver)
 
-def _serve(inbox: _Inbox) -> None:
-    while work := inbox.get():
-        work()
-        del work  # it holds the call's output
+    def _deliver(self) -> None:
+        self._delivery_is_due = False
+        while self._ended:
+            result, value, error = self._ended.popleft()
+            self._busy -= 1
+            if result.cancelled():
+                continue
+            if error is None:
+                result.set_result(value)
+            else:
+                result.set_exception(error)

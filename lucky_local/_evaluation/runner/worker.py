@@ -2,10 +2,10 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
 from lucky_local._core.operation import job_for
@@ -63,27 +63,27 @@ class Worker:
             elif not self.totals.is_broken(scorer):
                 await self._score(job, case, invocation, scorer)
 
-    async def _attempts(self) -> AsyncIterator[None]:
-        yield
-        for retry in range(self.retries):
-            longest = min(FIRST_RETRY_SECONDS * 2 ** min(retry, 10), _LONGEST_RETRY_SECONDS)
-            await asyncio.sleep(random.uniform(longest / 2, longest))
-            if self.totals.is_over_budget:
-                return
-            yield
+    async def _wait_to_retry(self, attempts: int) -> bool:
+        """Returns whether there is to be another attempt, after this many have failed."""
+        if attempts > self.retries or self.totals.is_over_budget:
+            return False
+        longest = min(FIRST_RETRY_SECONDS * 2 ** min(attempts - 1, 10), _LONGEST_RETRY_SECONDS)
+        await asyncio.sleep(random.uniform(longest / 2, longest))
+        return not self.totals.is_over_budget
 
     def _arguments(self, job: Job, case: Case) -> dict[str, Any]:
         values = {"input": case.input, "expected": case.expected, "metadata": case.metadata}
         return values | {"config": self.configs[job.wf_version_id]}
 
     async def _run_task(self, job: Job, case: Case) -> WorkflowInvocation | None:
-        error = None
-        async for _ in self._attempts():
+        for attempts in count(1):
             invocation, error = await self._try_task(job, case)
             self.totals.add_task_cost(invocation)
             if invocation.status == "completed":
                 self.totals.task_succeeded(invocation)
                 return invocation
+            if not await self._wait_to_retry(attempts):
+                break
         self.totals.task_failed(error or RuntimeError("The task ended its own invocation."))
         return None
 
@@ -144,9 +144,9 @@ class Worker:
     async def _score(
         self, job: Job, case: Case, invocation: WorkflowInvocation, scorer: Scorer
     ) -> None:
-        function, failure = scorer.function, None
+        function = scorer.function
         database = self.database if function.is_async else self.database.blocking
-        async for _ in self._attempts():
+        for attempts in count(1):
             node = pending_nodes.new(database, job.wf_version_id, f"scorer:{scorer.name}")
             try:
                 with inside(node):
@@ -168,7 +168,8 @@ class Worker:
                 return await self._save(job, scorer, scores, save)
             finally:
                 node._is_open = False
-        assert failure
+            if not await self._wait_to_retry(attempts):
+                break
         self.totals.scorer_failed(scorer, failure)
 
     def _prepare_save(

@@ -89,7 +89,7 @@ def save_scores(
     has_none_to_remove = fitness is None and invocation.evaluator_id is None
     if is_first and not has_none_to_remove and _is_own(db, key):
         changes = {"fitness": fitness, "evaluator_id": scorer.evaluator_id}
-        rows.apply(db, INVOCATIONS, rows.require(db, INVOCATIONS, key), changes)
+        rows.overwrite(db, INVOCATIONS, key, changes)
     return cost
 
 
