@@ -63,6 +63,10 @@ if _typing.TYPE_CHECKING:
     from lucky_local._evaluation.results import MetricSummary, Results, VersionResult
     from lucky_local._evaluation.runner.report import EvaluationReport
     from lucky_local._evaluation.runner.scorers import Score
+    from lucky_local._evolution.changes import ProposalChange
+    from lucky_local._evolution.frontier import Frontier, FrontierVersion, UnsolvedCase
+    from lucky_local._evolution.gain import RunGain
+    from lucky_local._evolution.progress import ProgressPoint, RunProgress
     from lucky_local._evolution.rankings import GenerationStats, VersionScore
     from lucky_local._evolution.version_diff import FieldChange, NodeDiff, VersionDiff
     from lucky_local._maintenance.cleanup import CleanupReport
@@ -114,6 +118,10 @@ _LAZY = {
     "lucky_local._evaluation.case_results": ("CaseResult",),
     "lucky_local._evaluation.comparison": ("ComparedVersion", "Comparison", "FlippedCase"),
     "lucky_local._evaluation.results": ("MetricSummary", "Results", "VersionResult"),
+    "lucky_local._evolution.changes": ("ProposalChange",),
+    "lucky_local._evolution.frontier": ("Frontier", "FrontierVersion", "UnsolvedCase"),
+    "lucky_local._evolution.gain": ("RunGain",),
+    "lucky_local._evolution.progress": ("ProgressPoint", "RunProgress"),
     "lucky_local._evolution.rankings": ("GenerationStats", "VersionScore"),
     "lucky_local._evolution.version_diff": ("FieldChange", "NodeDiff", "VersionDiff"),
     "lucky_local._maintenance.cleanup": ("CleanupReport",),
@@ -182,6 +190,8 @@ __all__ = [
     "FieldChange",
     "FlippedCase",
     "Found",
+    "Frontier",
+    "FrontierVersion",
     "Generation",
     "GenerationStats",
     "ImportReport",
@@ -203,12 +213,16 @@ __all__ = [
     "Offline",
     "PersistenceError",
     "PrivacyRules",
+    "ProgressPoint",
     "Proposal",
+    "ProposalChange",
     "PruneReport",
     "PullReport",
     "Redaction",
     "Results",
     "RowProblem",
+    "RunGain",
+    "RunProgress",
     "Score",
     "ScrubReport",
     "ServerLoss",
@@ -225,6 +239,7 @@ __all__ = [
     "Trace",
     "TraceImport",
     "TraceNode",
+    "UnsolvedCase",
     "VerifyReport",
     "VersionDiff",
     "VersionName",

@@ -137,6 +137,13 @@ def compare_on(
     return _compare(db, *sides, outcomes.is_minimized(metric, minimize), split, sequential)
 
 
+def compare_attempts(
+    db: Connection, a: tuple[str, ByCase], b: tuple[str, ByCase], split: str | None
+) -> Comparison:
+    """Compare the fitness of two versions, each given as its ID and the attempts that count."""
+    return _compare(db, _Side(*a, FITNESS), _Side(*b, FITNESS), False, split)
+
+
 def gain(a: Outcome, b: Outcome, minimize: bool = False) -> float | None:
     """How much better B did on a case: infinite if just one side failed, and 0 for a tie.
 

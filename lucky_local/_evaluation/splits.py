@@ -83,8 +83,8 @@ def select(splits: SplitsByCase, ran: Iterable[str], split: str | None) -> Selec
     """
     if split is None:
         present = {name for case in ran for name in splits.get(case, ())}
-        best = min(map(_priority, present), default=None)
-        chosen = frozenset(name for name in present if _priority(name) == best)
+        best = min(map(priority, present), default=None)
+        chosen = frozenset(name for name in present if priority(name) == best)
         return Selection(", ".join(sorted(chosen)) or None, splits, chosen or None, True)
     split = TEXT.encode(split, "split")[1]
     known = {name for names in splits.values() for name in names}
@@ -96,5 +96,6 @@ def select(splits: SplitsByCase, ran: Iterable[str], split: str | None) -> Selec
     raise NotFound(f"None of these cases is in a split named {split!r}. {advice}")
 
 
-def _priority(split: str) -> int:
+def priority(split: str) -> int:
+    """Lower is preferred."""
     return _PRIORITY.get(split.lower(), _OTHER)

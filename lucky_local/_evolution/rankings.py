@@ -94,7 +94,7 @@ def _rank(
     return ranked([_Entry(version, chosen) for version in found])
 
 
-def _choose_split(db: Connection, query: _Invocations, split: str | None) -> splits.Selection:
+def choose_split(db: Connection, query: _Invocations, split: str | None) -> splits.Selection:
     sql = f"""SELECT DISTINCT +dataset_record_id FROM "WorkflowInvocation" WHERE {query.condition}
         AND +dataset_record_id IS NOT NULL AND NOT {invocation_interrupted_sql()}"""
     ran = [case for (case,) in db.execute(sql, query.parameters)]
@@ -133,7 +133,7 @@ def top_versions(
     elif generation_id is not None and (generation := rows.get(db, GENERATIONS, generation_id)):
         run_id = generation.run_id
     # The whole run decides the split, so that all its generations are ranked on the same one.
-    chosen = _choose_split(db, Query(INVOCATIONS, run_id=run_id) if run_id else query, split)
+    chosen = choose_split(db, Query(INVOCATIONS, run_id=run_id) if run_id else query, split)
     return _scores(db, _rank(db, query, chosen, in_run=run_id is not None), chosen, limit, offset)
 
 
@@ -142,7 +142,7 @@ def score_of_latest(db: Connection, wf_version_id: str, invocations: int | None)
     latest = """rowid IN (SELECT rowid FROM "WorkflowInvocation" WHERE wf_version_id = ?
         ORDER BY start_time DESC LIMIT ?)"""
     query = Query(INVOCATIONS).where(latest, wf_version_id, page_bounds(invocations)[0])
-    chosen = _choose_split(db, query, None)
+    chosen = choose_split(db, query, None)
     found = _scores(db, _rank(db, query, chosen, in_run=False), chosen, 1, 0)
     return found[0] if found else VersionScore(wf_version_id, None, 0, 0, 0, 0.0)
 
@@ -203,7 +203,7 @@ def generation_stats(db: Connection, run_id: str) -> list[GenerationStats]:
     cases span splits, the scores are those of the validation split.
     """
     rows.require(db, RUNS, run_id)
-    chosen = _choose_split(db, Query(INVOCATIONS, run_id=run_id), None)
+    chosen = choose_split(db, Query(INVOCATIONS, run_id=run_id), None)
     stats = []
     for generation in Query(GENERATIONS, run_id=run_id).rows(db, "number, rowid"):
         generation_id = generation.generation_id

@@ -682,6 +682,27 @@ class AsyncEvolutionMethods(AsyncNamespace):
 
         return await self._database.read(lambda db: best_version(db, run_id))
 
+    async def changes(
+        self,
+        run_id: str,
+        *,
+        status: str | None = None,
+        split: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[lucky_local.ProposalChange]:
+        """List a run's proposals in order, each with its verdict and what it changed.
+
+        `status` is "seed", "accepted" or "rejected". In a run that recorded no proposals, each version
+        is one. It counts as accepted if it became a parent, ran in a later generation or was the best,
+        and otherwise as rejected once the run has completed.
+        """
+        from lucky_local._evolution.changes import changes
+
+        return await self._database.read(
+            lambda db: changes(db, run_id, status=status, split=split, limit=limit, offset=offset)
+        )
+
     async def complete_generation(
         self,
         generation_id: str,
@@ -777,6 +798,31 @@ class AsyncEvolutionMethods(AsyncNamespace):
             )
         )
 
+    async def frontier(
+        self, run_id: str, *, split: str | None = None, solved_at: float = 1.0
+    ) -> lucky_local.Frontier:
+        """Return the versions that are best on at least one case, and the cases that none has solved.
+
+        Versions that tie on a case are all best on it, and one that failed on it never is. A case is
+        solved by a score of `solved_at` or more. Where the cases span splits, validation is used.
+        """
+        from lucky_local._evolution.frontier import frontier
+
+        return await self._database.read(
+            lambda db: frontier(db, run_id, split=split, solved_at=solved_at)
+        )
+
+    async def gain(self, run_id: str, *, split: str | None = None) -> lucky_local.RunGain:
+        """Test whether the winner's gain over the seed is more than noise, on the run's own results.
+
+        The winner was chosen on these cases, so even a clear gain is overstated. `confirm` has the
+        `evaluate` calls for a split that the run never used, or else for `new_cases` of your own. It
+        needs your `store`, `task` and `scorer`. Among several seeds, the best one is the baseline.
+        """
+        from lucky_local._evolution.gain import gain
+
+        return await self._database.read(lambda db: gain(db, run_id, split=split))
+
     async def generation_stats(self, run_id: str) -> list[lucky_local.GenerationStats]:
         """Sum up each generation of a run, in order.
 
@@ -824,6 +870,17 @@ class AsyncEvolutionMethods(AsyncNamespace):
     async def load_run(self, run_id: str) -> EvolutionRun:
         """Return the run with this ID, or raise `NotFound`."""
         return await self._database.read(lambda db: _runs.load_run(db, run_id))
+
+    async def progress(self, run_id: str, *, split: str | None = None) -> lucky_local.RunProgress:
+        """Return the best score so far, against the evaluations and the dollars spent until then.
+
+        Scores are on the validation split where there is one, and the last point's best version is
+        that of `best_version`. Evaluations cover every split, and a reused result is not counted again.
+        Dollars include reflection and scorers.
+        """
+        from lucky_local._evolution.progress import progress
+
+        return await self._database.read(lambda db: progress(db, run_id, split=split))
 
     async def proposals(
         self,

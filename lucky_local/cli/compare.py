@@ -48,7 +48,7 @@ def compare(
     else:
         _print_sides(found)
         output.say()
-        _print_counts(found)
+        print_counts(found)
         if shown:
             output.say()
             _print_flips(found, shown, inputs)
@@ -75,13 +75,13 @@ def _print_sides(found: Comparison) -> None:
     )
 
 
-def _print_counts(found: Comparison) -> None:
+def print_counts(found: Comparison, a: str = "A", b: str = "B") -> None:
     facts: list[tuple[str, object]] = [
         ("Metric", f"{found.metric} ({'lower' if found.minimize else 'higher'} is better)"),
         *([("Split", found.split)] if found.split else []),
         ("Cases", found.cases),
-        ("Won by B", found.won),
-        ("Lost by B", found.lost),
+        (f"Won by {b}", found.won),
+        (f"Lost by {b}", found.lost),
         ("Tied", found.tied),
     ]
     if found.mean_difference is not None:
@@ -94,7 +94,7 @@ def _print_counts(found: Comparison) -> None:
     if found.cases:
         p_value = f"p = {found.p_value:.3g}" if found.p_value else "p < 1e-300"
         facts.append(("Sequential test" if found.sequential else "Sign test", p_value))
-    for letter, side in (("A", found.a), ("B", found.b)):
+    for letter, side in ((a, found.a), (b, found.b)):
         if side.unscored:
             unscored = output.count(side.unscored, "invocation")
             facts.append(("Not in the mean", f"{unscored} of {letter} with no score"))

@@ -22,6 +22,7 @@ Limit = Annotated[
 Offset = Annotated[
     int, typer.Option("--offset", min=0, max=MAX_LIMIT, metavar="N", help="Skip this many first.")
 ]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="Its ID, or a unique prefix.")]
 WorkflowFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only of this workflow.")]
 RunFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only of this evolution run.")]
 Since = Annotated[

@@ -7,9 +7,9 @@ import typer
 from typer.core import TyperGroup
 
 from lucky_local import EvolutionRun, GenerationStats, Store, VersionScore
-from lucky_local.cli import listing, output
+from lucky_local.cli import listing, output, run_answers
 from lucky_local.cli.cells import cost, mean, preview
-from lucky_local.cli.listing import PAGE_SIZE, Limit, Offset, resolve_id
+from lucky_local.cli.listing import PAGE_SIZE, Limit, Offset, Run, resolve_id
 from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_store
 
 _TOP = 10
@@ -25,8 +25,7 @@ class _RunOrCommand(TyperGroup):
 app = typer.Typer()
 run_group = typer.Typer(cls=_RunOrCommand, subcommand_metavar="[RUN | COMMAND RUN]")
 app.add_typer(run_group, name="runs")
-
-Run = Annotated[str, typer.Argument(metavar="RUN", help="Its ID, or a unique prefix.")]
+run_group.add_typer(run_answers.app)
 
 
 @run_group.callback(invoke_without_command=True)
@@ -41,7 +40,7 @@ def runs(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """List evolution runs, newest first, or show or stop one."""
+    """List evolution runs, newest first, or show, analyse or stop one."""
     if defer_to_subcommand(context, db=db, as_json=as_json):
         return
     with open_store(db) as store:
