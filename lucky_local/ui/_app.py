@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from lucky_local import Conflict, InvalidInput, NotFound, PersistenceError
 from lucky_local._internal import open_existing
 from lucky_local.ui import _otlp
-from lucky_local.ui._context import PageContext, render
+from lucky_local.ui._context import PageContext, PastTheEnd, render
 from lucky_local.ui._guard import guarded
 from lucky_local.ui._pages import (
     audits,
@@ -96,6 +96,8 @@ def _answer(page: Page, request: Request, path: Path) -> Response:
         context = PageContext(request, store, path)
         try:
             return page(context)
+        except PastTheEnd as end:
+            return context.show("past_the_end.html", parameter=end.parameter, number=end.number)
         except (NotFound, InvalidInput, Conflict) as error:
             return _problem(request, error, **context.layout_values())
         except PersistenceError as error:

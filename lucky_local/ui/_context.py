@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -20,7 +20,7 @@ from lucky_local import InvalidInput, Store
 from lucky_local._internal import blocking_database
 from lucky_local.ui import _formats
 from lucky_local.ui._changes import changed_words
-from lucky_local.ui._queries import overview, sync_summary
+from lucky_local.ui._queries import choices, overview, sync_summary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,15 +47,37 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_version_names: ContextVar[Callable[[str], str | None]] = ContextVar("version_names")
+
+
+class _Lookups:
+    """What any template or macro may ask of the store, as `lookups()`, while a page renders."""
+
+    def __init__(self, context: "PageContext") -> None:
+        self._context = context
+        self.version_name = cache(partial(context.read, overview.version_name))
+
+    @cached_property
+    def owner_labels(self) -> dict[str, str]:
+        return self._context.read(choices.owner_labels)
+
+    def owners(self, table: str, ids: Iterable[str]) -> dict[str, str | None]:
+        """Empty in a file that has only one person's rows, so that pages leave owners out."""
+        return self._context.store.owners(table, ids) if self.owner_labels else {}
+
+    def workflow_ids(self) -> list[str]:
+        return self._context.read(choices.workflow_ids)
+
+
+# A context variable, because imported macros do not see a page's values.
+_lookups: ContextVar[_Lookups] = ContextVar("lookups")
 
 
 def _version_label(wf_version_id: str) -> str:
-    return _version_names.get()(wf_version_id) or wf_version_id
+    return _lookups.get().version_name(wf_version_id) or wf_version_id
 
 
 _TEMPLATES.filters.update(_formats.FILTERS, version_label=_version_label)
-_TEMPLATES.globals.update(url=url, changed_words=changed_words)
+_TEMPLATES.globals.update(url=url, changed_words=changed_words, lookups=_lookups.get)
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
@@ -93,6 +115,13 @@ class Paged(Generic[T]):
     parameter: str
 
 
+class PastTheEnd(Exception):
+    """A list has no such page, which does not mean that it is empty."""
+
+    def __init__(self, parameter: str, number: int) -> None:
+        self.parameter, self.number = parameter, number
+
+
 def slices_of(rows: list[T]) -> Callable[..., list[T]]:
     return lambda limit, offset: rows[offset : offset + limit]
 
@@ -118,12 +147,12 @@ class PageContext:
         hours = self.choice("within", _HOURS)
         return datetime.now(UTC) - timedelta(hours=hours) if hours else None
 
-    def choice(self, name: str, choices: dict[str, T]) -> T | None:
+    def choice(self, name: str, allowed: dict[str, T]) -> T | None:
         if (given := self.get(name)) is None:
             return None
-        if given not in choices:
-            raise InvalidInput(f"{name} must be one of {', '.join(choices)}; got {given!r}.", name)
-        return choices[given]
+        if given not in allowed:
+            raise InvalidInput(f"{name} must be one of {', '.join(allowed)}; got {given!r}.", name)
+        return allowed[given]
 
     def paged(
         self, fetch: Callable[..., list[T]], size: int = 50, parameter: str = "page"
@@ -134,6 +163,8 @@ class PageContext:
             raise InvalidInput(f"{parameter} must be 1 to 999999; got {given!r}.", parameter)
         offset = (int(given) - 1) * size
         rows = fetch(limit=size + 1, offset=offset)
+        if offset and not rows:
+            raise PastTheEnd(parameter, int(given))
         return Paged(rows[:size], int(given), offset, len(rows) > size, parameter)
 
     def read(
@@ -146,9 +177,8 @@ class PageContext:
         return {"path": self.path, "sync_state": self.read(sync_summary.sync_state)}
 
     def show(self, template: str, /, **values: Any) -> Response:
-        # A context variable, because imported macros do not see a page's values.
-        token = _version_names.set(cache(lambda key: self.read(overview.version_name, key)))
+        token = _lookups.set(_Lookups(self))
         try:
             return render(self.request, template, **self.layout_values(), **values)
         finally:
-            _version_names.reset(token)
+            _lookups.reset(token)

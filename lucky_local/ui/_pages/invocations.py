@@ -19,10 +19,10 @@ def invocations(context: PageContext) -> Response:
         dataset_record_id=context.get("case"),
         conversation_id=context.get("conversation"),
         status=context.get("status"),
+        owner=context.get("owner"),
         since=context.since,
         search=context.get("q"),
     )
-    workflow_ids = [row.wf_id for row in context.store.list_workflows(limit=200)]
     page = context.paged(matching)
     return context.show(
         "invocations.html",
@@ -30,7 +30,6 @@ def invocations(context: PageContext) -> Response:
         costs=context.store.invocation_costs(row.wf_invocation_id for row in page.rows),
         statuses=overview.STATUSES,
         windows=WINDOWS,
-        workflow_ids=sorted({*workflow_ids, *filter(None, [context.get("workflow")])}),
     )
 
 

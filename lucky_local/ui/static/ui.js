@@ -44,7 +44,8 @@ function patch(shown, fresh) {
 }
 
 async function refresh() {
-  const live = document.querySelector("main[data-live]");
+  const main = document.querySelector("main");
+  const live = main.dataset.live;
   const started = performance.now();
   if (!document.hidden) {
     try {
@@ -55,12 +56,14 @@ async function refresh() {
         patch(document.querySelector(part), fresh.querySelector(part));
       }
       delete root.dataset.stopped;
+      if (live) dispatchEvent(new Event("refreshed"));
     } catch {
       root.dataset.stopped = "";
     }
   }
-  // A page that is slow to make is asked for less often, and so leaves the processor to the run.
-  setTimeout(refresh, Math.max(live ? 1000 : 5000, 10 * (performance.now() - started)));
+  // A page that is slow to render is polled less often, which leaves the CPU to the run.
+  const interval = main.dataset.live === "active" ? 1000 : 5000;
+  setTimeout(refresh, Math.max(interval, 10 * (performance.now() - started)));
 }
 setTimeout(refresh, 1000);
 
@@ -160,6 +163,9 @@ addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
 });
+
+// Back restores a form as it was left, which is not the filter that this page was rendered with.
+addEventListener("pageshow", () => all("form.filters, form[role=search]").forEach((form) => form.reset()));
 
 // An address that is shared reads better without the filters that were left empty.
 addEventListener("formdata", ({ formData }) => {
