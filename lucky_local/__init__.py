@@ -84,6 +84,7 @@ if _typing.TYPE_CHECKING:
     from lucky_local._transfer.importing import ImportReport
     from lucky_sync.reports import (
         DoctorFinding,
+        Member,
         Occurrence,
         PruneReport,
         PullReport,
@@ -139,6 +140,7 @@ _LAZY = {
     "lucky_local._transfer.importing": ("ImportReport",),
     "lucky_sync.reports": (
         "DoctorFinding",
+        "Member",
         "Occurrence",
         "PruneReport",
         "PullReport",
@@ -202,6 +204,7 @@ __all__ = [
     "InvocationScore",
     "Lag",
     "LuckyWarning",
+    "Member",
     "Message",
     "MetricSummary",
     "Node",

@@ -91,9 +91,13 @@ def summary(db: Connection, dataset: DataSet) -> DatasetSummary:
 
 
 @store_method("datasets.summaries")
-def summaries(db: Connection, *, limit: int | None = None, offset: int = 0) -> list[DatasetSummary]:
+def summaries(
+    db: Connection, *, owner: str | None = None, limit: int | None = None, offset: int = 0
+) -> list[DatasetSummary]:
     """List each dataset, with its number of versions and the size and splits of the latest."""
-    return [summary(db, each) for each in list_datasets(db, limit=limit, offset=offset)]
+    return [
+        summary(db, each) for each in list_datasets(db, owner=owner, limit=limit, offset=offset)
+    ]
 
 
 @store_method("datasets.describe")

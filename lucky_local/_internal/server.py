@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from lucky_local._store.blocking import Store
 from lucky_schema.engine.async_database import AsyncDatabase
+from lucky_schema.errors import Offline
 from lucky_sync.local import outbox
 from lucky_sync.settings import load as load_settings
 
@@ -35,11 +36,41 @@ def with_account(work: Callable[["Account"], Awaitable[T]]) -> T:
     return asyncio.run(connected())
 
 
-def set_member(email: str, is_member: bool) -> bool:
-    """Returns whether that changed anything."""
+def saved_email() -> str | None:
+    from lucky_sync.remote.logins import LoginFile
+
+    login = LoginFile(load_settings().url()).read()
+    return login.email if login else None
+
+
+def add_member(email: str, on_password: Callable[[str], object], *, reset: bool) -> bool:
+    """Returns whether the account was no member before."""
     from lucky_sync.remote import members
 
-    return asyncio.run(members.set_member(load_settings(), email, is_member))
+    return asyncio.run(members.add(load_settings(), email, on_password, reset=reset))
+
+
+def remove_member(email: str) -> bool:
+    """Returns whether the account was a member."""
+    from lucky_sync.remote import members
+
+    return asyncio.run(members.remove(load_settings(), email))
+
+
+def refresh_members(store: Store, timeout: float) -> None:
+    """Save the server's list of members in the store. It moves no rows, so it takes no lock."""
+    from lucky_sync.remote import members
+    from lucky_sync.remote.connection import connect
+
+    async def refresh() -> None:
+        async with connect(AsyncDatabase(store._database), load_settings()) as link:
+            await link.handshake(allow_lost_rows=True)
+            await members.download(link)
+
+    try:
+        asyncio.run(asyncio.wait_for(refresh(), timeout))
+    except TimeoutError:
+        raise Offline(f"The server did not answer within {timeout:g} s.") from None
 
 
 def set_lucky_user(clerk_id: str | None) -> tuple[str | None, int]:

@@ -567,12 +567,14 @@ class AsyncDatasetsMethods(AsyncNamespace):
         )
 
     async def summaries(
-        self, *, limit: int | None = None, offset: int = 0
+        self, *, owner: str | None = None, limit: int | None = None, offset: int = 0
     ) -> builtins.list[lucky_local.DatasetSummary]:
         """List each dataset, with its number of versions and the size and splits of the latest."""
         from lucky_local._datasets.summaries import summaries
 
-        return await self._database.read(lambda db: summaries(db, limit=limit, offset=offset))
+        return await self._database.read(
+            lambda db: summaries(db, owner=owner, limit=limit, offset=offset)
+        )
 
 
 class AsyncEvalsMethods(AsyncNamespace):
@@ -1996,6 +1998,12 @@ class AsyncStoreMethods(AsyncNamespace):
         return await self._database.read(
             lambda db: _workflows.load_workflow_version(db, wf_version_id)
         )
+
+    async def members(self) -> list[lucky_local.Member]:
+        """List the team's present and removed members, as of the last pull. It needs no network."""
+        from lucky_local._team.members import list_members
+
+        return await self._database.read(lambda db: list_members(db))
 
     async def owners(self, table: str, ids: Iterable[str]) -> dict[str, str | None]:
         """Map the IDs of rows of one table to the email addresses of those who made them.

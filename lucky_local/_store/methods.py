@@ -553,12 +553,14 @@ class DatasetsMethods(Namespace):
         )
 
     def summaries(
-        self, *, limit: int | None = None, offset: int = 0
+        self, *, owner: str | None = None, limit: int | None = None, offset: int = 0
     ) -> builtins.list[lucky_local.DatasetSummary]:
         """List each dataset, with its number of versions and the size and splits of the latest."""
         from lucky_local._datasets.summaries import summaries
 
-        return self._database.read(lambda db: summaries(db, limit=limit, offset=offset))
+        return self._database.read(
+            lambda db: summaries(db, owner=owner, limit=limit, offset=offset)
+        )
 
 
 class EvalsMethods(Namespace):
@@ -1945,6 +1947,12 @@ class StoreMethods(Namespace):
     def load_workflow_version(self, wf_version_id: str) -> WorkflowVersion:
         """Return the version with this ID or name, or raise `NotFound`."""
         return self._database.read(lambda db: _workflows.load_workflow_version(db, wf_version_id))
+
+    def members(self) -> list[lucky_local.Member]:
+        """List the team's present and removed members, as of the last pull. It needs no network."""
+        from lucky_local._team.members import list_members
+
+        return self._database.read(lambda db: list_members(db))
 
     def owners(self, table: str, ids: Iterable[str]) -> dict[str, str | None]:
         """Map the IDs of rows of one table to the email addresses of those who made them.

@@ -6,9 +6,17 @@ from sqlite3 import Connection
 from lucky_local._core.operation import store_method
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import TEXT, Choice
-from lucky_sync.local import owners
+from lucky_sync.local import owners, state
+from lucky_sync.reports import Member
 
 _TABLE = Choice(*TABLES)
+
+
+@store_method("members")
+def list_members(db: Connection) -> list[Member]:
+    """List the team's present and removed members, as of the last pull. It needs no network."""
+    me = state.get(db, "link", {}).get("user")
+    return [Member(**it, is_me=it["user_id"] == me) for it in owners.saved_members(db)]
 
 
 @store_method("owners")

@@ -18,18 +18,31 @@ def login(
         str | None, typer.Option(metavar="EMAIL", help="Default: LUCKY_EMAIL, or a prompt.")
     ] = None,
     sign_up: Annotated[bool, typer.Option("--sign-up", help="Create the account first.")] = False,
+    change_password: Annotated[
+        bool, typer.Option("--change-password", help="Sign in, and then set a new password.")
+    ] = False,
     db: Db = None,
 ) -> None:
     """Sign in to the team's project. The password is LUCKY_PASSWORD, or asked for."""
     from lucky_local._internal import server
 
+    if sign_up and change_password:
+        raise typer.BadParameter("Give --sign-up or --change-password, not both.")
     settings = server.load_settings()
     url = settings.url()
     settings.public_key()  # before the user has typed anything
-    address = (email or settings.email or _ask("Email")).strip()
+    known = email or settings.email or (server.saved_email() if change_password else None)
+    address = (known or _ask("Email", "LUCKY_EMAIL")).strip()
     password = settings.password.get_secret_value() if settings.password else None
-    password = password or _ask("Password", hidden=True, twice=sign_up)
-    if server.with_account(lambda account: account.sign_in(address, password, sign_up=sign_up)):
+    label = f"Current password of {address}" if change_password else "Password"
+    password = password or _ask(label, "LUCKY_PASSWORD", hidden=True, twice=sign_up)
+    if change_password:
+        new = _ask("New password", None, hidden=True, twice=True)
+        server.with_account(lambda account: account.change_password(address, password, new))
+        output.say(f"Changed the password, and signed in to {url} as {address}.")
+        if settings.password:
+            output.note("LUCKY_PASSWORD still has the old password. Update or remove it.")
+    elif server.with_account(lambda account: account.sign_in(address, password, sign_up=sign_up)):
         output.say(f"Signed in to {url} as {address}.")
     else:
         output.say(f"Confirm the address by the email sent to {address}, and run `lucky login`.")
@@ -49,10 +62,10 @@ def logout(db: Db = None) -> None:
         output.note("LUCKY_EMAIL and LUCKY_PASSWORD are set, and will sign you in again.")
 
 
-def _ask(label: str, hidden: bool = False, twice: bool = False) -> str:
+def _ask(label: str, setting: str | None, hidden: bool = False, twice: bool = False) -> str:
     if sys.stdin.isatty():
         return str(typer.prompt(label, hide_input=hidden, confirmation_prompt=twice, err=True))
     if line := sys.stdin.readline().rstrip("\r\n"):
         return line
-    name = f"LUCKY_{label.upper()}"
-    raise InvalidInput(f"There is no terminal to ask for the {label.lower()}. Set {name}.", name)
+    advice = f"Set {setting}." if setting else "Give it as a line on standard input."
+    raise InvalidInput(f"There is no terminal to ask for the {label.lower()}. {advice}", setting)

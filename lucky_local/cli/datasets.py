@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from lucky_local import DatasetDetails, DatasetImport, DatasetVersionSummary, InvalidInput
-from lucky_local.cli import listing, output
+from lucky_local.cli import output, owners
 from lucky_local.cli.cells import preview
 from lucky_local.cli.listing import MAX_LIMIT, Offset, resolve_id
 from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_for_import, open_store
+from lucky_local.cli.owners import OwnerFilter
 
 app = typer.Typer()
 group = typer.Typer()
@@ -17,10 +18,12 @@ app.add_typer(group, name="datasets")
 
 
 @group.callback(invoke_without_command=True)
-def datasets(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
+def datasets(
+    context: typer.Context, owner: OwnerFilter = None, db: Db = None, as_json: Json = False
+) -> None:
     """List datasets, or show or import one."""
     if not defer_to_subcommand(context, db=db, as_json=as_json):
-        list_(db, as_json)
+        list_(owner, db, as_json)
 
 
 @group.command("import")
@@ -120,20 +123,24 @@ def _print_import(report: DatasetImport, *, is_whole_dataset: bool) -> None:
 
 
 @group.command("list")
-def list_(db: Db = None, as_json: Json = False) -> None:
+def list_(owner: OwnerFilter = None, db: Db = None, as_json: Json = False) -> None:
     """List datasets, with the size of each one's latest version."""
     with open_store(db) as store:
-        found = store.datasets.summaries()
+        found = store.datasets.summaries(owner=owner)
+        made_by = store.owners("DataSet", (it.dataset_id for it in found))
     if as_json:
-        output.as_json(found)
+        output.as_json([vars(it) | {"owner": made_by.get(it.dataset_id)} for it in found])
     else:
-        listing.table(
+        owners.table(
+            made_by,
             ("NAME", "CASES", "SPLITS", "VERSIONS", "UPDATED", "ID"),
             (
                 (it.name, it.cases, _sizes(it.splits), it.versions, it.updated_at, it.dataset_id)
                 for it in found
             ),
-            "No datasets. `lucky datasets import FILE` adds one.",
+            "No datasets match."
+            if owner
+            else "No datasets. `lucky datasets import FILE` adds one.",
         )
 
 

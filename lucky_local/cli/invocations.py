@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from lucky_local._internal import seconds
-from lucky_local.cli import listing, output
+from lucky_local.cli import listing, output, owners
 from lucky_local.cli.cells import cost, preview, took
 from lucky_local.cli.listing import (
     PAGE_SIZE,
@@ -19,6 +19,7 @@ from lucky_local.cli.listing import (
     resolve_id,
 )
 from lucky_local.cli.options import Db, Json, open_store
+from lucky_local.cli.owners import OwnerFilter
 
 app = typer.Typer()
 
@@ -48,6 +49,7 @@ def invocations(
     search: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Only with this text in a message.")
     ] = None,
+    owner: OwnerFilter = None,
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
     db: Db = None,
@@ -68,19 +70,24 @@ def invocations(
             since=since,
             until=until,
             search=search,
+            owner=owner,
         )
         found, more = listing.page(matching, limit, offset)
         costs = store.invocation_costs(row.wf_invocation_id for row in found)
         labels = listing.version_labels(store, (row.wf_version_id for row in found))
+        made_by = store.owners("WorkflowInvocation", (row.wf_invocation_id for row in found))
     if as_json:
         output.as_json(
             [
-                vars(row) | {"score": row.score} | costs[row.wf_invocation_id]._asdict()
+                vars(row)
+                | {"score": row.score, "owner": made_by.get(row.wf_invocation_id)}
+                | costs[row.wf_invocation_id]._asdict()
                 for row in found
             ]
         )
     else:
-        listing.table(
+        owners.table(
+            made_by,
             ("INVOCATION", "VERSION", "STATUS", "STARTED", "TOOK", "SCORE", "COST", "INPUT"),
             (
                 (

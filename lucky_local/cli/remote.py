@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lucky_local.cli import output
-from lucky_local.cli.options import Db, Json
+import lucky_local
+from lucky_local import NotFound, StorageError, SyncError
+from lucky_local.cli import listing, output
+from lucky_local.cli.options import Db, Json, open_store
 
 if TYPE_CHECKING:
     from lucky_local._internal.server import SetupReport
@@ -34,7 +36,7 @@ def setup(
         typer.Option(
             metavar="URL",
             envvar="LUCKY_DATABASE_URL",
-            help="The project's Postgres connection string.",
+            help="The project's Postgres connection string, from Connect > Session pooler.",
         ),
     ],
     private_messages: Annotated[
@@ -63,7 +65,7 @@ def setup(
         output.say("This project already ran Lucky. Its rows, grants and policies are kept.")
         _print_exposures(report)
     if report.applied:
-        output.say("Next: `lucky login --sign-up`, and then `lucky remote add-member EMAIL`.")
+        output.say("Next: `lucky remote add-member EMAIL`, for yourself and each teammate.")
 
 
 def _print_exposures(report: "SetupReport") -> None:
@@ -85,17 +87,62 @@ def _print_exposures(report: "SetupReport") -> None:
     )
 
 
+@group.command()
+def members(db: Db = None, as_json: Json = False) -> None:
+    """List the team's members. Offline, it shows them as of the last pull."""
+    from lucky_local._internal import server
+
+    try:
+        store = open_store(db)
+    except NotFound:  # an admin may have recorded nothing here
+        store = lucky_local.open(":memory:")
+    with store:
+        is_saved = bool(store.members())
+        try:
+            server.refresh_members(store, timeout=5 if is_saved else 30)
+        except (SyncError, StorageError) as error:
+            if not is_saved:
+                raise
+            output.note(f"This list is from the last pull. {error}")
+        found = store.members()
+    if as_json:
+        output.as_json(found)
+    else:
+        listing.table(
+            ("EMAIL", "STATUS"),
+            (
+                (it.email, ("member" if it.is_member else "removed") + " (you)" * it.is_me)
+                for it in found
+            ),
+            "No members. `lucky remote add-member EMAIL` adds one.",
+        )
+
+
 @group.command("add-member")
-def add_member(email: Email, db: Db = None) -> None:
-    """Let an account read and sync. Needs the secret key."""
-    changed = _set_member(email, True)
+def add_member(
+    email: Email,
+    reset_password: Annotated[
+        bool, typer.Option("--reset-password", help="Give an existing account a new password.")
+    ] = False,
+    db: Db = None,
+) -> None:
+    """Let someone read and sync, and create their account if need be. Needs the secret key."""
+    from lucky_local._internal import server
+
+    def print_password(password: str) -> None:
+        output.say(f"Password for {email}, shown only this once: {password}")
+        output.say("Pass it on privately. They sign in with `lucky login --change-password`.")
+
+    changed = server.add_member(email, print_password, reset=reset_password)
     output.say(f"{email} is {'now' if changed else 'already'} a member.")
 
 
 @group.command("remove-member")
 def remove_member(email: Email, db: Db = None) -> None:
     """Revoke an account's access. Its rows stay. Needs the secret key."""
-    changed = _set_member(email, False)
+    from lucky_local._internal import server
+
+    changed = server.remove_member(email)
     output.say(f"{email} {'is no longer' if changed else 'was not'} a member.")
 
 
@@ -118,9 +165,3 @@ def lucky_user(
     else:
         changed = f" Updated {output.count(rows, 'row')} on the server." if clerk_id else ""
         output.say(f"Your rows belong to the Lucky user {user}.{changed}")
-
-
-def _set_member(email: str, is_member: bool) -> bool:
-    from lucky_local._internal import server
-
-    return server.set_member(email, is_member)

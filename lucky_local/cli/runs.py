@@ -7,10 +7,11 @@ import typer
 from typer.core import TyperGroup
 
 from lucky_local import EvolutionRun, GenerationStats, Store, VersionScore
-from lucky_local.cli import listing, output, run_answers
+from lucky_local.cli import listing, output, owners, run_answers
 from lucky_local.cli.cells import cost, mean, preview
 from lucky_local.cli.listing import PAGE_SIZE, Limit, Offset, Run, resolve_id
 from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_store
+from lucky_local.cli.owners import OwnerFilter
 
 _TOP = 10
 
@@ -35,6 +36,7 @@ def runs(
         Literal["running", "completed", "interrupted", "failed"] | None,
         typer.Option(help="Only with this status."),
     ] = None,
+    owner: OwnerFilter = None,
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
     db: Db = None,
@@ -45,19 +47,29 @@ def runs(
         return
     with open_store(db) as store:
         evolution = store.evolution
-        found, more = listing.page(partial(evolution.list_runs, status=status), limit, offset)
+        found, more = listing.page(
+            partial(evolution.list_runs, status=status, owner=owner), limit, offset
+        )
         last = {run.run_id: evolution.get_last_completed_generation(run.run_id) for run in found}
+        made_by = store.owners("EvolutionRun", last)
     numbers = {run_id: generation and generation.number for run_id, generation in last.items()}
     if as_json:
-        output.as_json([vars(run) | {"last_generation": numbers[run.run_id]} for run in found])
+        output.as_json(
+            [
+                vars(run)
+                | {"last_generation": numbers[run.run_id], "owner": made_by.get(run.run_id)}
+                for run in found
+            ]
+        )
     else:
-        listing.table(
+        owners.table(
+            made_by,
             ("RUN", "STATUS", "STARTED", "LAST GENERATION", "GOAL"),
             (
                 (r.run_id, r.status, r.start_time, numbers[r.run_id], preview(r.goal_text))
                 for r in found
             ),
-            "No runs match." if status else "No runs. `lucky demo` records one.",
+            "No runs match." if status or owner else "No runs. `lucky demo` records one.",
         )
     listing.note_next_page(more)
 
@@ -87,6 +99,7 @@ def run_details(store: Store, run_id: str, top: int = _TOP) -> dict[str, Any]:
     return {
         "generations": store.evolution.generation_stats(run_id),
         "top_versions": store.evolution.top_versions(run_id, limit=top),
+        "owner": owners.of(store, "EvolutionRun", run_id),
     }
 
 
@@ -99,10 +112,12 @@ def print_run(
     labels: dict[str | None, str],
     generations: list[GenerationStats],
     top_versions: list[VersionScore],
+    owner: str | None,
 ) -> None:
     output.say(f"Run {run.run_id}")
     facts = {
         "Goal": preview(run.goal_text, 200),
+        "Owner": owners.fact(owner),
         "Type": run.evolution_type,
         "Status": run.status,
         "Started": run.start_time,

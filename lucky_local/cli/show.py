@@ -8,7 +8,7 @@ import typer
 
 from lucky_local import InvocationScore, Store, Trace, WorkflowVersion
 from lucky_local._internal import formatting
-from lucky_local.cli import listing, output, runs
+from lucky_local.cli import listing, output, owners, runs
 from lucky_local.cli.cells import Dollars, cost, error_text, lines_of, mean, preview, took
 from lucky_local.cli.options import Db, Json, open_store
 from lucky_local.cli.tree import print_tree
@@ -30,6 +30,7 @@ def show(
     with open_store(db) as store:
         found = store.find(id_or_prefix, table=table)
         details = _details(store, found.table, found.row)
+        details["owner"] = owners.of(store, found.table, found.id)
         labels = runs.best_labels(store, details.get("generations", []))
     if as_json:
         output.as_json(vars(found) | details)
@@ -41,7 +42,8 @@ def show(
         _print_version(found.row, details, full)
     else:
         output.say(found.table)
-        _print_fields(((name.rstrip("_"), value) for name, value in vars(found.row).items()), full)
+        fields = vars(found.row) | {"owner": owners.fact(details["owner"])}
+        _print_fields(((name.rstrip("_"), value) for name, value in fields.items()), full)
 
 
 def _details(store: Store, table: str, row: Any) -> dict[str, Any]:
@@ -73,7 +75,11 @@ def _print_fields(fields: Iterable[tuple[str, Any]], in_full: bool) -> None:
 
 
 def _print_invocation(
-    in_full: bool, trace: Trace, scores: list[InvocationScore], version_names: list[str]
+    in_full: bool,
+    trace: Trace,
+    scores: list[InvocationScore],
+    version_names: list[str],
+    owner: str | None,
 ) -> None:
     row = trace.invocation
     has_tokens = trace.input_tokens or trace.output_tokens
@@ -81,6 +87,7 @@ def _print_invocation(
     output.say(f"Invocation {row.wf_invocation_id}")
     fields = {
         "Version": ", ".join(version_names) or row.wf_version_id,
+        "Owner": owners.fact(owner),
         "Run": row.run_id,
         "Case": row.dataset_record_id,
         "Conversation": row.conversation_id,
@@ -129,6 +136,7 @@ def _print_version(version: WorkflowVersion, details: dict[str, Any], in_full: b
     fields = {
         "Name": ", ".join(details["names"]) or None,
         "Workflow": version.workflow_id,
+        "Owner": owners.fact(details["owner"]),
         "Message": version.commit_message,
         "Operation": version.operation,
         **{f"Parent {place}": parent for place, parent in enumerate(version.parent_ids, 1)},

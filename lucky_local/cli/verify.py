@@ -27,8 +27,8 @@ def verify(
     else:
         verdict = f"{report.missing:,} missing, {report.differing:,} differing"
         output.say(f"Checked {output.count(report.checked, 'row')}: {verdict}.")
-        if wrong:
-            listed = len(report.problems) if report.pruned_missing else wrong
+        if wrong or report.blocked:
+            listed = len(report.problems) if report.pruned_missing else wrong + report.blocked
             sync_output.print_problems(report.problems, listed)
         if wrong > report.pruned_missing:
             advice = "`lucky verify --repair` sends yours again."
@@ -38,6 +38,8 @@ def verify(
                 f"Pruned from this file, and so not repairable: {report.pruned_missing:,}. "
                 "Run `lucky verify --repair` on a backup of it from before the prune."
             )
+        if report.blocked:
+            output.say(f"Not checked, as a firewall blocks their IDs: {report.blocked:,}.")
         if report.unsent:
             output.say(f"Not sent yet, and so not checked: {report.unsent:,}. See `lucky status`.")
         if report.behind:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lucky_local.cli import listing, output
+from lucky_local.cli import listing, output, owners
 from lucky_local.cli.cells import preview
 from lucky_local.cli.listing import (
     PAGE_SIZE,
@@ -15,15 +15,19 @@ from lucky_local.cli.listing import (
     resolve_id,
 )
 from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_for_import, open_store
+from lucky_local.cli.owners import OwnerFilter
 
 app = typer.Typer()
 workflow_group = typer.Typer()
 app.add_typer(workflow_group, name="workflows")
 
+_NO_WORKFLOWS = "No workflows. `lucky workflows import FILE` adds one, and `lucky demo` shows more."
+
 
 @workflow_group.callback(invoke_without_command=True)
 def workflows(
     context: typer.Context,
+    owner: OwnerFilter = None,
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
     db: Db = None,
@@ -33,23 +37,30 @@ def workflows(
     if defer_to_subcommand(context, db=db, as_json=as_json):
         return
     with open_store(db) as store:
-        found, more = listing.page(store.list_workflows, limit, offset)
+        found, more = listing.page(partial(store.list_workflows, owner=owner), limit, offset)
         latest = {
             version.workflow_id: version.wf_version_id
             for workflow in found
             for version in store.list_versions(workflow.wf_id, limit=1)
         }
         labels = listing.version_labels(store, latest.values())
+        made_by = store.owners("Workflow", (w.wf_id for w in found))
     if as_json:
-        output.as_json([vars(w) | {"latest_version_id": latest.get(w.wf_id)} for w in found])
+        output.as_json(
+            [
+                vars(w) | {"latest_version_id": latest.get(w.wf_id), "owner": made_by.get(w.wf_id)}
+                for w in found
+            ]
+        )
     else:
-        listing.table(
+        owners.table(
+            made_by,
             ("WORKFLOW", "CREATED", "LATEST VERSION", "DESCRIPTION"),
             (
                 (w.wf_id, w.created_at, labels.get(latest.get(w.wf_id)), preview(w.description))
                 for w in found
             ),
-            "No workflows. `lucky workflows import FILE` adds one, and `lucky demo` shows more.",
+            "No workflows match." if owner else _NO_WORKFLOWS,
         )
     listing.note_next_page(more)
 
@@ -99,28 +110,40 @@ def versions(
     top: Annotated[
         bool, typer.Option("--top", help="Rank those that have run, best first.")
     ] = False,
+    owner: OwnerFilter = None,
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """List versions, newest or best first."""
+    if top and owner is not None:
+        raise typer.BadParameter("--top ranks everyone's versions. Leave out --owner or --top.")
     with open_store(db) as store:
         workflow_id = resolve_id(store, "Workflow", workflow)
         if top:
             ranked = partial(store.evolution.top_versions, workflow_id=workflow_id)
             scores, more = listing.page(ranked, limit, offset)
         else:
-            found, more = listing.page(partial(store.list_versions, workflow_id), limit, offset)
+            found, more = listing.page(
+                partial(store.list_versions, workflow_id, owner=owner), limit, offset
+            )
             names = {v.wf_version_id: store.version_names(v) for v in found}
+            made_by = store.owners("WorkflowVersion", names)
     if as_json:
         output.as_json(
-            scores if top else [vars(v) | {"names": names[v.wf_version_id]} for v in found]
+            scores
+            if top
+            else [
+                vars(v) | {"names": names[v.wf_version_id], "owner": made_by.get(v.wf_version_id)}
+                for v in found
+            ]
         )
     elif top:
         listing.ranking(scores, from_top=not offset)
     else:
-        listing.table(
+        owners.table(
+            made_by,
             ("VERSION", "WORKFLOW", "CREATED", "OPERATION", "MESSAGE"),
             (
                 (

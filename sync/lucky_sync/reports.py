@@ -80,10 +80,12 @@ class VerifyReport:
     problems: list[RowProblem] = field(default_factory=list)
     pruned_missing: int = 0
     """Of the missing rows, how many were pruned from this file, and so cannot be repaired."""
+    blocked: int = 0
+    """Rows that could not be checked, because a firewall blocks requests with their IDs."""
 
     @property
     def matches(self) -> bool:
-        return self.missing + self.differing == self.repaired and not self.unsent
+        return self.missing + self.differing == self.repaired and not (self.unsent or self.blocked)
 
 
 SyncState = Literal["offline", "paused", "set_aside", "local", "pending", "kept_local", "synced"]

@@ -15,8 +15,8 @@ from lucky_sync.reports import SyncState, SyncStatus
 
 MAX_COUNT = 1000
 """The overview stops counting past this, so that the UI can read it for every page."""
-NO_PROJECT = "No Supabase project is set."
 
+_NO_PROJECT = "No Supabase project is set."  # how the error of `Settings.url` begins
 _UNIX_EPOCH_AS_JULIAN_DAY = 2440587.5
 _HELD_AS = {"set_aside": "why = 'refused'", "kept_local": "why IN ('private', 'local')"}
 
@@ -86,7 +86,7 @@ def backlog(db: Connection, *, system: bool = True, limit: int = -1) -> Backlog:
 
 def overview(db: Connection) -> Overview:
     link, problem = state.get(db, "link", {}), outcome.problem(db)
-    if problem and not link and problem.message.startswith(NO_PROJECT):
+    if problem and not link and problem.message.startswith(_NO_PROJECT):
         problem = None  # a file that never had a server is local, and nothing is wrong with it
     last_sync, last_pull = state.get(db, "last_sync"), state.get(db, "last_pull")
     left = backlog(db, limit=MAX_COUNT + 1)

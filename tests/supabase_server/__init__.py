@@ -23,6 +23,7 @@ MODULES = HERE / "node_modules"
 PASSWORD = "correct horse battery"
 # PASSWORD under bcrypt's lowest cost. The usual cost would be half of a sync test's time.
 _QUICK_HASH = "$2b$04$m4V5roEwD6w3LdB.8MmOdeJDXXEEkYIXAetvONPEDlTVeNWZQ3gTO"
+_SUPERUSER = "supabase_admin"
 _POSTGRES_USER = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
 
 
@@ -67,7 +68,8 @@ class SupabaseServer:
         port, self._postgres_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.database_url = f"postgresql://postgres@127.0.0.1:{self._postgres_port}/postgres"
-        self.superuser_url = self.database_url
+        """As `postgres`, which is no superuser here, nor on a hosted project."""
+        self.superuser_url = self.database_url.replace("//postgres@", f"//{_SUPERUSER}@")
         self.data = self._folder / "data"
         self.jwt_secret = secrets.token_hex(24)
         self._environment = {
@@ -76,7 +78,7 @@ class SupabaseServer:
             "DO_NOT_TRACK": "1",
             "PORT": str(port),
             "JWT_SECRET": self.jwt_secret,
-            "DATABASE_URL": self.database_url,
+            "DATABASE_URL": self.superuser_url,
             **(environment or {}),
         }
 
@@ -87,8 +89,9 @@ class SupabaseServer:
             self.start_postgres()
             self.sql((HERE / "roles.sql").read_text())
             self._prepare_auth()
+            self.sql("grant select on auth.users to postgres")
             if self._before:
-                self.sql(self._before)
+                self.sql(f"set role postgres; {self._before}")
             if self._schema:
                 setup.set_up(self.database_url)
             self.restart_api()
@@ -132,7 +135,7 @@ class SupabaseServer:
     def create_cluster(self):
         self.data.mkdir()
         self.give_to_postgres(self.data)
-        options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+        options = ["-U", _SUPERUSER, "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
         self.run_as_postgres(postgres_programs() / "initdb", "-D", self.data, *options)
 
     def start_postgres(self, *more_settings):
@@ -146,7 +149,7 @@ class SupabaseServer:
         ]
         command = (programs / "postgres", "-D", self.data, *settings)
         self._postgres = self._spawn(*command, **_POSTGRES_USER)
-        ready = [programs / "pg_isready", "-q", "-d", self.database_url]
+        ready = [programs / "pg_isready", "-q", "-d", self.superuser_url]
         wait_until(lambda: subprocess.run(ready).returncode == 0, "Postgres")
 
     def stop_postgres(self):
@@ -159,7 +162,7 @@ class SupabaseServer:
     def _prepare_auth(self):
         (self._folder / "supabase" / "migrations").mkdir(parents=True)
         (self._folder / "supabase" / "config.toml").write_text(
-            f'[db]\ndriver = "postgres"\nurl = "{self.database_url}"\n'
+            f'[db]\ndriver = "postgres"\nurl = "{self.superuser_url}"\n'
             f'[auth]\nenabled = true\njwt_secret = "{self.jwt_secret}"\n'
         )
         lite = ("node", MODULES / "@supabase/lite/dist/cli/index.js", "--no-telemetry")
@@ -196,11 +199,11 @@ class SupabaseServer:
             return client.request(method, self.url + path, headers=headers, **options)
 
     def connect(self):
-        """A connection as the database's owner."""
-        return psycopg.connect(self.database_url, options="-c extra_float_digits=1")
+        """A connection as the superuser."""
+        return psycopg.connect(self.superuser_url, options="-c extra_float_digits=1")
 
     def sql(self, query, parameters=None):
-        """Run SQL as the database's owner, and return its rows."""
+        """Run SQL as the superuser, and return its rows."""
         with self.connect() as db:
             cursor = db.execute(query, parameters)
             return cursor.fetchall() if cursor.description else []

@@ -220,7 +220,9 @@ def test_only_the_secret_key_adds_and_removes_members(server, laptop, with_key, 
 
     def set_member(email, is_member):
         with with_key.settings():
-            return asyncio.run(members.set_member(settings.load(), email, is_member))
+            if is_member:
+                return asyncio.run(members.add(settings.load(), email, pytest.fail))
+            return asyncio.run(members.remove(settings.load(), email))
 
     assert not owner.call("lucky_add_member", email=account.email).is_success
     assert not owner.call("lucky_remove_member", email=accounts[1].email).is_success

@@ -15,7 +15,10 @@ def blank(running_server):
     """The URL of an empty database beside the server's."""
     with psycopg.connect(running_server.database_url, autocommit=True) as db:
         db.execute("create database blank")
-        yield running_server.database_url.removesuffix("postgres") + "blank"
+        url = running_server.database_url.removesuffix("postgres") + "blank"
+        with psycopg.connect(url) as new:
+            new.execute("create schema auth; create table auth.users (id uuid, email text)")
+        yield url
         db.execute("drop database blank with (force)")
 
 
@@ -44,6 +47,32 @@ def test_another_programs_table_stops_set_up_with_nothing_changed(blank):
 def test_a_database_url_that_fails_is_not_quoted(url, error):
     with pytest.raises(error) as raised:
         setup.set_up(url.format(port=free_port()))
+    assert "hunter2" not in str(raised.value)
+
+
+def test_set_up_ran_as_a_role_that_is_no_superuser(running_server):
+    owner = """select rolname, rolsuper from pg_roles join pg_namespace on nspowner = pg_roles.oid
+        where nspname = 'lucky_private'"""
+    assert running_server.sql(owner) == [("postgres", False)]
+
+
+def test_every_function_sets_its_search_path(running_server):
+    """Supabase's linter warns of any that does not, as function_search_path_mutable."""
+    functions = running_server.sql(
+        """select oid::regprocedure::text, proconfig from pg_proc
+        where proowner = 'postgres'::regrole"""
+    )
+    assert len(functions) > 40
+    assert [name for name, config in functions if "search_path=" not in str(config)] == []
+
+
+def test_the_direct_address_without_ipv6_points_to_the_session_pooler(monkeypatch):
+    def unreachable(**options):
+        raise psycopg.OperationalError("connection is bad: Network is unreachable")
+
+    monkeypatch.setattr(psycopg, "connect", unreachable)
+    with pytest.raises(SyncError, match=r"IPv6.*session mode.*postgres\.abc:") as raised:
+        setup.set_up("postgresql://postgres:hunter2@db.abc.supabase.co:5432/postgres")
     assert "hunter2" not in str(raised.value)
 
 

@@ -18,6 +18,7 @@ from lucky_sync import operations, settings
 from lucky_sync.local import locks, outbox, outcome, state
 from lucky_sync.outbound.push import BatchSize, Pusher
 from lucky_sync.remote.connection import Link, connect
+from lucky_sync.remote.pause_reasons import NotSignedIn
 from lucky_sync.reports import SyncReport
 
 log = logging.getLogger("lucky_local.sync")
@@ -29,7 +30,10 @@ FILE_CHECK_SECONDS = 0.5
 PULL_SECONDS = 15.0
 RESTORE_CHECK_SECONDS = 300.0
 """How long an idle daemon goes without a handshake, which is what notices a restored server."""
-MAX_BACKOFF_SECONDS = 60.0
+MAX_BACKOFF_SECONDS = 25.0
+"""So the status shows within 30 s that the server is back."""
+MAX_SIGN_IN_BACKOFF_SECONDS = 60.0
+"""Longer, since each attempt with a wrong password counts against Auth's rate limit."""
 
 
 class Daemon:
@@ -163,7 +167,10 @@ class Daemon:
         error = attempt.outcome.exception() if attempt.outcome else None
         self._failures += 1
         attempt.attempt_number = self._failures  # counted since the last success
-        wait = wait_random_exponential(0.5, max=MAX_BACKOFF_SECONDS, min=0.25)(attempt)
+        most = (
+            MAX_SIGN_IN_BACKOFF_SECONDS if isinstance(error, NotSignedIn) else MAX_BACKOFF_SECONDS
+        )
+        wait = wait_random_exponential(0.5, max=most, min=0.25)(attempt)
         wait = max(wait, getattr(error, "retry_after", None) or 0)
         known = isinstance(error, PersistenceError)
         problem = " ".join((str(error) if known else repr(error)).split())

@@ -19,8 +19,8 @@ from lucky_sync.inbound import merge
 from lucky_sync.local import outbox, state
 from lucky_sync.local.outbox import Key
 from lucky_sync.remote.connection import Link
+from lucky_sync.remote.failures import RequestTooLarge
 from lucky_sync.remote.server import Server
-from lucky_sync.remote.transport import RequestTooLarge
 from lucky_sync.reports import PullReport
 
 PAGE_ROWS = 2000

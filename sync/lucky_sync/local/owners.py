@@ -33,7 +33,7 @@ def lookup(db: Connection, table: Table[Any], ids: list[str]) -> dict[str, str |
     found = db.execute(
         f"""SELECT asked.value, relation, owner FROM json_each(?) AS asked
         CROSS JOIN {table.quoted} AS it ON it."{table.key}" = asked.value
-        LEFT JOIN lucky_ledger ON tbl = ? AND row_id = asked.value""",
+        LEFT JOIN lucky_ledger ON tbl = ? AND row_id = asked.value ORDER BY asked.key""",
         (json.dumps(ids), table.name),
     )
     return {

@@ -8,16 +8,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
+from pydantic import BaseModel
+
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.engine.loop_thread import LoopThread
 from lucky_schema.errors import IncompatibleFile, NotFound, PersistenceError
 from lucky_sync import settings, status
 from lucky_sync.remote.connection import connect
+from lucky_sync.remote.failures import READ_ONLY_ADVICE
 from lucky_sync.remote.pause_reasons import LinkBroken, NotAMember, NotSignedIn, SchemaBehind
 from lucky_sync.reports import DoctorFinding
 
 _MB = 1024 * 1024
+_FREE_PLAN_MB = 500
 _SYNCED_FOLDERS = re.compile(
     r"dropbox|onedrive|google ?drive|icloud|mobile documents|cloudstorage|nextcloud", re.IGNORECASE
 )
@@ -77,7 +81,7 @@ def _explained(check: str, level: Literal["warning", "problem"], error: Exceptio
 def _contents(db: sqlite3.Connection) -> list[DoctorFinding]:
     if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
         return [DoctorFinding("file", "problem", f"The file is damaged: {verdict}", _RESTORE)]
-    findings = [DoctorFinding("file", "ok", "It is whole.")]
+    findings = [DoctorFinding("file", "ok", "It passes SQLite's integrity check.")]
     if orphan := db.execute("PRAGMA foreign_key_check").fetchone():
         message = f"A row of {orphan[0]} refers to a {orphan[2]} that is missing."
         fix = "Another program deleted it. If it was synced, pull its run or workflow."
@@ -130,6 +134,26 @@ def _sqlite() -> DoctorFinding:
     )
 
 
+class _Size(BaseModel):
+    bytes: int
+    is_read_only: bool
+
+
+def _size(size: _Size) -> DoctorFinding:
+    """The server does not know its plan, so a size well past the free limit implies a paid one."""
+    used = size.bytes / _MB
+    message = (
+        f"The server's database takes {used:,.0f} MB. The free plan's {_FREE_PLAN_MB} MB hold "
+        "about 600,000 rows."
+    )
+    if size.is_read_only:
+        return DoctorFinding("size", "problem", f"{message} It is read-only.", READ_ONLY_ADVICE)
+    if 0.8 <= used / _FREE_PLAN_MB <= 1.2:
+        fix = "On the free plan, upgrade or free space: a full database becomes read-only."
+        return DoctorFinding("size", "warning", message, fix)
+    return DoctorFinding("size", "ok", message)
+
+
 async def _server(database: AsyncDatabase) -> AsyncIterator[DoctorFinding]:
     check = "settings"
     try:
@@ -151,6 +175,7 @@ async def _server(database: AsyncDatabase) -> AsyncIterator[DoctorFinding]:
             yield DoctorFinding(
                 "schema", "ok", f"The server has version {link.hello.schema_version}."
             )
+            yield _size(await link.server.call("lucky_size", _Size))
     except PersistenceError as error:
         check = next((name for kind, name in _CHECKS.items() if isinstance(error, kind)), check)
         yield _explained(check, "problem", error)

@@ -3,7 +3,8 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from sqlite3 import Connection
 from typing import Any
@@ -19,8 +20,9 @@ from lucky_sync.outbound import receipt
 from lucky_sync.outbound.batch import Batch, choose, refers_to_itself
 from lucky_sync.outbound.receipt import Line, Receipt
 from lucky_sync.remote.connection import Link
+from lucky_sync.remote.failures import RequestBlocked, RequestTooLarge
 from lucky_sync.remote.server import Server
-from lucky_sync.remote.transport import ConnectionDropped, RequestTooLarge
+from lucky_sync.remote.transport import ConnectionDropped
 from lucky_sync.reports import SyncReport
 
 MAX_BATCH_ROWS = 2000
@@ -29,6 +31,7 @@ MAX_BATCH_BYTES = 2_000_000
 SMALL_BYTES = 64_000
 """No proxy rejects a body of this size, so a smaller batch would not fix a dropped connection."""
 MAX_IN_FLIGHT = 3
+BLOCKED = "The firewall in front of the project blocked it (HTTP 403)."
 
 _Request = tuple[Batch, "asyncio.Task[Receipt]"]
 
@@ -139,8 +142,7 @@ class Pusher:
             return False
         report.set_aside += sum(1 for _, h in batch.held.values() if h and h.why == "refused")
         if batch.count:
-            request = server.call("lucky_push", Receipt, batch.as_json(), revision=batch.revision)
-            in_flight.append((batch, asyncio.create_task(request)))
+            in_flight.append((batch, asyncio.create_task(_post(server, batch, batch.as_json()))))
         return True
 
     async def _receive(
@@ -148,9 +150,9 @@ class Pusher:
     ) -> bool:
         try:
             answer = await request
-        except (
-            ConnectionDropped
-        ) as error:  # some proxies hang up on a large body, and do not say 413
+        except RequestBlocked:  # every push is blocked, so no row is at fault
+            raise
+        except ConnectionDropped as error:  # some proxies hang up on a large body, without a 413
             self._size.halve(batch)
             if batch.count > 1 and batch.size > SMALL_BYTES and not error.timed_out:
                 raise _BatchHalved from None
@@ -174,7 +176,7 @@ class Pusher:
     async def _omit_redaction_only_changes(self, server: Server, batch: Batch) -> None:
         """Keep a change of patterns from looking like a change to frozen columns."""
         for table, records in batch.redacted_differently.items():
-            found = await server.fetch(table, list(records))
+            found = await server.fetch(table, list(records), blocked=set())
             await self._database.read(partial(self._omit_unchanged, batch, list(found.values())))
 
     def _omit_unchanged(self, batch: Batch, found: list[wire.ServerRow], db: Connection) -> None:
@@ -196,6 +198,19 @@ class Pusher:
                 dsls = (jsonvalue.parse_exactly(str(it["dsl"])) for it in (theirs, redacted))
                 redacted["dsl"] = jsonvalue.jsonb_text(with_memory_of(*dsls))
             outgoing.encoded = wire.encode(table, redacted)
+
+
+async def _post(server: Server, batch: Batch, body: str) -> Receipt:
+    """A firewall's 403 is blamed on the batch only if the same request passes without rows."""
+    post = partial(server.call, "lucky_push", Receipt, revision=batch.revision)
+    try:
+        return await post(body)
+    except RequestBlocked:
+        await post(replace(batch, rows={table: {} for table in batch.rows}).as_json())
+    if batch.count == 1:  # the block may have been a passing one, so ask before setting it aside
+        with suppress(RequestBlocked):
+            return await post(body)
+    raise RequestTooLarge(BLOCKED)
 
 
 class _BatchHalved(Exception):

@@ -23,7 +23,7 @@ class _Kind(NamedTuple):
 _RECORD_AGAIN = "Keep yours local, or record it again under another ID and delete this one."
 _KINDS = [
     _Kind(
-        "firewall",
+        "^The firewall",
         "Its text looks like an attack to the firewall. Keep it local, or hide that text with "
         "`lucky privacy redact` and retry.",
         ("keep-local", "retry"),

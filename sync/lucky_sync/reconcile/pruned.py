@@ -4,7 +4,7 @@ Only counts are kept: for each pruned invocation, how many rows of each table th
 """
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from sqlite3 import Connection
 
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from lucky_schema.catalog import PRUNABLE, TABLES
 from lucky_sync.local import outbox
 from lucky_sync.remote.connection import Link
+from lucky_sync.remote.server import in_halves
 from lucky_sync.reports import RowProblem
 
 CHUNK_INVOCATIONS = 200
@@ -28,14 +29,20 @@ class _Reply(BaseModel):
 
 
 async def count_on_server(link: Link, invocation_ids: list[str]) -> dict[str, Counts]:
+    """An invocation whose ID a firewall blocks is left out."""
     counts: dict[str, Counts] = {invocation_id: {} for invocation_id in invocation_ids}
-    for table, column in PRUNABLE.items():
-        reply = await link.server.call(
-            "lucky_count", _Reply, table=table.name, column=column, ids=invocation_ids
-        )
-        for invocation_id, count in reply.counts.items():
-            counts[invocation_id][table.name] = count
-    return counts
+    blocked: set[str] = set()
+
+    async def ask(ids: Sequence[str]) -> None:
+        for table, column in PRUNABLE.items():
+            reply = await link.server.call(
+                "lucky_count", _Reply, table=table.name, column=column, ids=ids
+            )
+            for invocation_id, count in reply.counts.items():
+                counts[invocation_id][table.name] = count
+
+    await in_halves(ask, invocation_ids, blocked)
+    return {key: value for key, value in counts.items() if key not in blocked}
 
 
 def save_counts(db: Connection, invocation_id: str, counts: Counts) -> None:
@@ -72,8 +79,8 @@ def _compare(
     link: Link, expected: dict[str, Counts | None], found: dict[str, Counts], db: Connection
 ) -> list[tuple[RowProblem, int]]:
     problems = []
-    for invocation_id, counts in expected.items():
-        entry, now = outbox.entry(db, (_INVOCATIONS, invocation_id)), found[invocation_id]
+    for invocation_id, now in found.items():
+        entry, counts = outbox.entry(db, (_INVOCATIONS, invocation_id)), expected[invocation_id]
         hidden = {name for name in now if link.hides(TABLES[name], entry)}
         if counts is None:  # version 0.1 kept no counts, but it pruned at least one row
             lost = int(not hidden and not any(total for total, _ in now.values()))

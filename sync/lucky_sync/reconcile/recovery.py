@@ -93,7 +93,8 @@ class _TableRecovery:
     async def run(self, since: int) -> None:
         database, after = self._link.database, ""
         while entries := await database.read(partial(self._in_doubt, since, after)):
-            found = await self._server.fetch(self._table, list(entries))
+            # A row whose ID a firewall blocks counts as lost, and its push then sets it aside.
+            found = await self._server.fetch(self._table, list(entries), blocked=set())
             await database.write(partial(self._compare_all, entries, found))
             after = next(reversed(entries))
 

@@ -68,7 +68,14 @@ class Verifier:
             for ids in _in_chunks(
                 await server.mismatches(table, names, digests), FULL_COMPARISON_ROWS
             ):
-                await run(partial(self._compare_rows, table, ids, await server.fetch(table, ids)))
+                blocked: set[str] = set()
+                theirs = await server.fetch(table, ids, blocked)
+                fetched = [row_id for row_id in ids if row_id not in blocked]
+                await run(partial(self._compare_rows, table, fetched, theirs))
+                for row_id in sorted(blocked):
+                    self._report.blocked += 1
+                    self._report.checked -= 1
+                    self._list(RowProblem(table.name, row_id, "blocked by the firewall"))
             self._report.checked += len(digests)
             after = next(reversed(digests))
             on_chunk()

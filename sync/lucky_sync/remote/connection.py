@@ -13,9 +13,10 @@ from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_sync.local import outbox, state
 from lucky_sync.privacy.fingerprints import Fingerprint
 from lucky_sync.remote.auth import Account
+from lucky_sync.remote.failures import SET_UP_ADVICE, RequestBlocked
 from lucky_sync.remote.pause_reasons import LinkBroken, NotAMember, SchemaBehind
 from lucky_sync.remote.server import SCHEMA, Server
-from lucky_sync.remote.transport import SET_UP_ADVICE, Transport
+from lucky_sync.remote.transport import Transport
 from lucky_sync.reports import ServerLoss
 from lucky_sync.settings import Settings
 
@@ -92,7 +93,11 @@ class Link:
             bound, recent = None, []
         self.server = self._choose_caller(bound)
         self.server.instance = bound and bound["instance"]
-        self.hello = hello = await self.server.call("lucky_hello", Hello, recent=recent)
+        try:
+            hello = await self.server.call("lucky_hello", Hello, recent=recent)
+        except RequestBlocked:  # the firewall may object only to one of the IDs
+            hello = await self.server.call("lucky_hello", Hello, recent=[])
+        self.hello = hello
         account = self.server.account
         self.identity = (await account.login()).email if account else SECRET_KEY
         self._check(hello, bound)

@@ -1,13 +1,19 @@
-"""Adding and removing a team's members, with the secret key."""
+"""Lists a team's members, and adds and removes them with the secret key."""
 
+import secrets
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel
+from supabase_auth import AdminUserAttributes
 
 from lucky_schema.errors import NotFound
 from lucky_sync.local import owners, state
+from lucky_sync.remote.auth import explained
 from lucky_sync.remote.connection import Link
+from lucky_sync.remote.failures import SET_UP_ADVICE, AuthRefused
+from lucky_sync.remote.pause_reasons import SchemaBehind
 from lucky_sync.remote.server import Server
 from lucky_sync.remote.transport import Transport
 from lucky_sync.settings import Settings
@@ -15,6 +21,7 @@ from lucky_sync.settings import Settings
 
 class _Reply(BaseModel):
     outcome: Literal["changed", "unchanged", "no_account", "unconfirmed"]
+    user: str | None = None
 
 
 class _Member(BaseModel):
@@ -34,14 +41,59 @@ async def download(link: Link) -> None:
         await link.database.write(partial(state.put, key="members", value=members))
 
 
-async def set_member(settings: Settings, email: str, is_member: bool) -> bool:
-    """Returns whether that changed anything."""
+async def add(
+    settings: Settings, email: str, on_password: Callable[[str], object], *, reset: bool = False
+) -> bool:
+    """Make an account a member, and return whether it was none before.
+
+    A missing account is created. An unconfirmed one is confirmed, and its password replaced,
+    because anyone may have signed up with that address. `on_password` gets a new password as soon
+    as it is set, so that a later failure does not lose it.
+    """
+    email = email.strip()
     async with Transport(settings.url()) as transport:
-        function = "lucky_add_member" if is_member else "lucky_remove_member"
         server = Server(transport, settings.admin_key())
-        outcome = (await server.call(function, _Reply, email=email.strip())).outcome
-    if outcome == "no_account":
-        raise NotFound(f"{email} has no account yet. Ask them to run `lucky login --sign-up`.")
-    if outcome == "unconfirmed":
-        raise NotFound(f"{email} has not confirmed the address yet. Ask them to follow the email.")
-    return outcome == "changed"
+        reply = await server.call("lucky_add_member", _Reply, email=email)
+        is_added = reply.outcome in ("changed", "unchanged")
+        if reset or not is_added:
+            if reply.user is None and reply.outcome != "no_account":
+                raise SchemaBehind(
+                    f"The server's schema is older than this release. {SET_UP_ADVICE}"
+                )
+            on_password(await _set_new_password(transport, settings, email, reply.user))
+        if not is_added:
+            reply = await server.call("lucky_add_member", _Reply, email=email)
+    if reply.outcome not in ("changed", "unchanged"):
+        raise NotFound(f"The account of {email} is not ready yet. Run this command again.")
+    return reply.outcome == "changed"
+
+
+async def _set_new_password(
+    transport: Transport, settings: Settings, email: str, user_id: str | None
+) -> str:
+    # The prefix has a character of each class that a project's password rules can require.
+    password = f"Lk7-{secrets.token_urlsafe(18)}"
+    attributes: AdminUserAttributes = {"password": password, "email_confirm": True}
+    admin = transport.supabase(settings.admin_key()).auth.admin
+    with explained("Cannot set up the account of {email}: {reason}.", email):
+        try:
+            if user_id:
+                await admin.update_user_by_id(user_id, attributes)
+            else:
+                await admin.create_user({**attributes, "email": email})
+        except AuthRefused as error:
+            if error.status != 404:
+                raise
+            raise NotFound(
+                f"This server has no admin API to set up an account with. If {email} has none "
+                "yet, ask them to run `lucky login --sign-up` and to confirm the address."
+            ) from None
+    return password
+
+
+async def remove(settings: Settings, email: str) -> bool:
+    """Returns whether the account was a member."""
+    async with Transport(settings.url()) as transport:
+        server = Server(transport, settings.admin_key())
+        reply = await server.call("lucky_remove_member", _Reply, email=email.strip())
+    return reply.outcome == "changed"

@@ -17,3 +17,9 @@ class SchemaBehind(SyncPaused):
 
 class LinkBroken(SyncPaused):
     """The project or the user is not the one that the file has synced with."""
+
+
+class ReadOnlyDatabase(SyncPaused):
+    """The database takes no writes. Pulls still work."""
+
+    stops_only_pushes = True

@@ -1,6 +1,7 @@
 """Applies the migrations to a Supabase project, through a direct Postgres connection."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from lucky_schema.errors import InvalidInput, SyncError
 from lucky_schema.migrate import SUPABASE_MIGRATIONS
 from lucky_sync.privacy.redact import MARK
+from lucky_sync.remote.failures import READ_ONLY_ADVICE
 from lucky_sync.settings import is_loopback
 
 OLDEST_POSTGRES = 150000  # views that run with the reader's rights
@@ -77,7 +79,25 @@ def set_up(database_url: str, *, private_messages: bool | None = None) -> SetupR
         cause = error.diag.message_primary or " ".join(str(error).split())
         if password := options.get("password"):
             cause = cause.replace(password, MARK)
-        raise SyncError(f"Set-up failed, and changed nothing: {cause}") from None
+        advice = _advice(error, host)
+        raise SyncError(f"Set-up failed, and changed nothing: {cause}{advice}") from None
+
+
+def _advice(error: psycopg.Error, host: str) -> str:
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+        return f". The database is read-only, as it becomes when it is full. {READ_ONLY_ADVICE}"
+    if "password authentication failed" in str(error):
+        return (
+            ". Put the database password in place of [YOUR-PASSWORD], or reset it in the dashboard."
+        )
+    direct = re.fullmatch(r"db\.(\w+)\.supabase\.co", host)
+    if direct and isinstance(error, psycopg.OperationalError) and error.sqlstate is None:
+        return (
+            "\nThat is the direct address, which needs IPv6. Use the pooler's session mode: in the "
+            "dashboard, choose Connect and then Session pooler. Its URL looks like "
+            f"postgresql://postgres.{direct[1]}:PASSWORD@aws-0-REGION.pooler.supabase.com:5432/postgres"
+        )
+    return ""
 
 
 def _migrate(db: psycopg.Connection[Any], private_messages: bool | None) -> SetupReport:

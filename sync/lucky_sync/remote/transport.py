@@ -1,47 +1,23 @@
-"""The HTTP client under supabase-py, which turns every failure into an error that says what next.
+"""The HTTP client under supabase-py, with timeouts and our own errors.
 
 supabase-py alone would follow redirects with our keys, accept a captive portal's page, and hide
 the status and Retry-After of an error.
 """
 
-import json
-import re
 import ssl
-from email.utils import parsedate_to_datetime
+from collections.abc import AsyncIterator
 from typing import Any
 
 import httpx
 from supabase import AsyncClient, AsyncClientOptions
 
-from lucky_schema.errors import Offline, SyncError, SyncPaused
-from lucky_schema.kinds import now
-from lucky_sync.privacy.redact import MARK
-from lucky_sync.remote.pause_reasons import NotSignedIn, SchemaBehind
+from lucky_schema.errors import Offline
+from lucky_sync.remote.failures import error_for
 from lucky_sync.settings import is_loopback
 
-TIMEOUT = httpx.Timeout(60, connect=10)
-MAX_RETRY_AFTER_SECONDS = 3600.0
-SET_UP_ADVICE = "Ask an admin to run `lucky remote setup --database-url URL`."
-
-_AUTH = "/auth/v1/"
-_KEY_HEADERS = ("apikey", "authorization")
-_NO_SCHEMA = ("PGRST202", "PGRST205", "42883", "42P01", "42703", "3F000")
-
-
-class TokenRejected(NotSignedIn):
-    """The access token has expired, or is invalid."""
-
-
-class AuthRefused(SyncPaused):
-    """The Auth service refused the request. The message is its reason."""
-
-
-class RequestTooLarge(SyncError):
-    """The request was too large, too slow or unreadable. A smaller one may succeed."""
-
-    def __init__(self, message: str, *, timed_out: bool = False) -> None:
-        super().__init__(message)
-        self.timed_out = timed_out
+TIMEOUT = httpx.Timeout(20, connect=8)
+"""Hosted Supabase stops a statement after 8 s, so a server that is silent for 20 s has hung."""
+_UPLOAD_CHUNK_BYTES = 128 * 1024
 
 
 class ConnectionDropped(Offline):
@@ -50,6 +26,17 @@ class ConnectionDropped(Offline):
     def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
         self.timed_out = timed_out
+
+
+class _Upload(httpx.AsyncByteStream):
+    """httpx times each write, so a slow upload in chunks does not time out while it advances."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self._content), _UPLOAD_CHUNK_BYTES):
+            yield self._content[start : start + _UPLOAD_CHUNK_BYTES]
 
 
 class Transport(httpx.AsyncClient):
@@ -71,81 +58,24 @@ class Transport(httpx.AsyncClient):
         return AsyncClient(self.url, key, options)
 
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        request.stream = _Upload(request.content)
         try:
             response = await super().send(request, **options)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise Offline(f"Cannot reach {self.url}: {_cause(error)}.") from None
+            is_hosted = request.url.host.endswith(".supabase.co")
+            hint = " If you are online, check that the project is not paused." if is_hosted else ""
+            raise Offline(f"Cannot reach {self.url}: {_cause(error)}.{hint}") from None
+        except httpx.TimeoutException:
+            message = f"{self.url} did not answer within {TIMEOUT.read:g} s. Try again later."
+            raise ConnectionDropped(message, timed_out=True) from None
         except httpx.RequestError as error:
             message = f"The connection to {self.url} broke: {_cause(error)}."
-            raise ConnectionDropped(
-                message, timed_out=isinstance(error, httpx.TimeoutException)
-            ) from None
+            raise ConnectionDropped(message) from None
         is_json = "json" in response.headers.get("content-type", "")
         if response.status_code == 204 or (response.is_success and is_json):
             return response
-        raise self._failure(request, response)
-
-    def _failure(self, request: httpx.Request, response: httpx.Response) -> SyncError:
-        status, body = response.status_code, _json_object(response.content)
-        code = str(body.get("code") or "")
-        words = body.get("message") or body.get("msg") or body.get("error_description") or ""
-        message = _without_credentials(str(words), request)
-        said = f"HTTP {status}{f' {message}' if message else ''}"
-        if status == 413 or code == "57014":
-            return RequestTooLarge(
-                f"The server could not take it: {said}", timed_out=code == "57014"
-            )
-        if re.fullmatch(r"(22|54)[0-9A-Z]{3}", code):
-            return RequestTooLarge(f"The server could not read it: {message}")
-        if code in _NO_SCHEMA:
-            return SchemaBehind(f"The server lacks lucky-local's schema. {SET_UP_ADVICE}")
-        if status >= 500 or status in (408, 429) or code in ("PT409", "40P01", "40001"):
-            return Offline(f"The server is busy or failing: {said}", _retry_after(response))
-        if status < 400 or not body:
-            return Offline(
-                f"{self.url} answered with a redirect or a page ({said}), not as Supabase does. "
-                "Check SUPABASE_URL, or sign in to this network."
-            )
-        if "api key" in message.lower():
-            return SyncPaused(f"The server does not accept the key ({said}). Check your settings.")
-        if _AUTH in request.url.path:
-            return AuthRefused(message or said)
-        if status == 401:
-            return TokenRejected(f"The server does not accept the login or key ({said}).")
-        return SyncPaused(f"The server refused the request: {said}. Run `lucky doctor`.")
+        raise error_for(self.url, request, response)
 
 
 def _cause(error: Exception) -> str:
     return str(error).rstrip(".") or type(error).__name__
-
-
-def _json_object(content: bytes) -> dict[str, Any]:
-    try:
-        body = json.loads(content)
-    except ValueError:
-        return {}
-    return body if isinstance(body, dict) else {}
-
-
-def _without_credentials(message: str, request: httpx.Request) -> str:
-    sent = _json_object(request.content) if _AUTH in request.url.path else {}
-    secrets = [
-        *(request.headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS),
-        *(sent.get(name, "") for name in ("password", "refresh_token")),
-    ]
-    for secret in secrets:
-        if len(secret) > 5:  # a shorter one is in ordinary words, and is no valid password
-            message = message.replace(secret, MARK)
-    return message[:300]
-
-
-def _retry_after(response: httpx.Response) -> float | None:
-    value = response.headers.get("retry-after", "").strip()
-    try:
-        is_seconds = re.fullmatch(r"[0-9.]+", value)
-        wait = (
-            float(value) if is_seconds else (parsedate_to_datetime(value) - now()).total_seconds()
-        )
-    except (ValueError, TypeError):
-        return None
-    return min(max(wait, 0), MAX_RETRY_AFTER_SECONDS)

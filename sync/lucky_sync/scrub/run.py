@@ -21,8 +21,8 @@ from lucky_sync.outbound.push import Pusher
 from lucky_sync.privacy import fingerprints
 from lucky_sync.privacy.fingerprints import Scrub, Scrubber
 from lucky_sync.remote.connection import Link, ServerScrub
+from lucky_sync.remote.failures import RequestTooLarge
 from lucky_sync.remote.server import Server
-from lucky_sync.remote.transport import RequestTooLarge
 from lucky_sync.reports import MAX_LISTED, Occurrence, PullReport, ScrubReport, SyncReport
 from lucky_sync.scrub import rows, threads
 from lucky_sync.scrub.rows import Hit
