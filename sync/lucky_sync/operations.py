@@ -121,13 +121,15 @@ async def transfer(
         total = before.pending + before.checkpoints_unsent
         progress.advanced("Sending", 0, total)
     await pusher.push(report, lambda: progress.advanced("Sending", report.sent, total))
-    if always_record_success or report.sent or await database.read(outcome.problem):
-        await database.write(outcome.record_push)
+    has_moved_rows = report.sent > 0
     if pull:
-        report.pulled = PullReport()
+        report.pulled = pulled = PullReport()
         await members.download(link)
-        await _puller(link, report.pulled, progress).everything()
-        await database.write(outcome.record_pull)
+        await _puller(link, pulled, progress).everything()
+        has_moved_rows |= pulled.added + pulled.updated > 0
+    # An idle daemon writes nothing, unless there is a problem to clear.
+    if always_record_success or has_moved_rows or (await database.read(outcome.problem)):
+        await database.write(partial(outcome.record_sync, with_pull=pull))
     return report
 
 

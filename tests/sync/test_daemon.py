@@ -144,11 +144,11 @@ def test_it_backs_off_while_offline_and_catches_up_by_itself(run, mine, server, 
     ]
 
 
-def test_waits_grow_with_jitter_up_to_a_minute(file_store):
+def test_waits_grow_with_jitter_up_to_the_limit(file_store):
     failing = daemon_loop.Daemon(AsyncDatabase(file_store._database))
     waits = [failing._backoff(RetryCallState(None, None, (), {})) for _ in range(2000)]
     assert 0.25 <= waits[0] <= 0.5
-    assert 50 < max(waits) <= daemon_loop.MAX_BACKOFF_SECONDS
+    assert 20 < max(waits) <= daemon_loop.MAX_BACKOFF_SECONDS < 30
     assert len(set(waits)) > 1000
 
 

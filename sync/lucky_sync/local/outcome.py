@@ -32,9 +32,11 @@ def set_problem(db: Connection, problem: Problem | None) -> None:
     state.put(db, "problem_kind", problem and problem.kind)
 
 
-def record_push(db: Connection) -> None:
+def record_sync(db: Connection, with_pull: bool) -> None:
     state.put(db, "last_sync", stamp(now()))
     set_problem(db, None)
+    if with_pull:
+        record_pull(db)
 
 
 def record_pull(db: Connection) -> None:
