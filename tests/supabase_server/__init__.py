@@ -228,11 +228,16 @@ class SupabaseServer:
 
     def empty(self):
         """Remove all synced rows, and become a new project. Accounts and members stay."""
+        # An earlier test's request may outlive its client. The new instance turns away one that
+        # has yet to start, and one that is running would deadlock with the truncate or outlast it.
+        self.sql("update lucky_private.server set instance = default, private_messages = false")
+        running = """select from pg_stat_activity where backend_type = 'client backend'
+            and xact_start is not null and pid <> pg_backend_pid()"""
+        wait_until(lambda: self.sql(f"select not exists ({running})")[0][0], "earlier requests")
         names = [
             f'public."{name}"' for (name,) in self.sql("select name from lucky_private.tables")
         ]
         self.sql(f"truncate {', '.join(names)}, lucky_private.scrubs cascade")
-        self.sql("update lucky_private.server set instance = default, private_messages = false")
 
 
 class Account:

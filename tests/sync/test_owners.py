@@ -23,7 +23,10 @@ def pulled(mine, theirs, with_key, monkeypatch):
 def test_rows_have_their_owners_and_lists_filter_by_them(pulled, accounts):
     me, teammate = (account.email for account in accounts)
     assert pulled.owners("WorkflowInvocation", ["theirs", "mine", "unsent", "ci", "absent"]) == {
-        "theirs": teammate, "mine": me, "unsent": me, "ci": None
+        "theirs": teammate,
+        "mine": me,
+        "unsent": me,
+        "ci": None,
     }
 
     def invocations(owner, **filters):
