@@ -7,7 +7,7 @@ from typing import TypeVar
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.engine.loop_thread import LoopThread
-from lucky_schema.errors import PersistenceError, StorageError
+from lucky_schema.errors import PersistenceError, StorageError, keeping_call_site
 
 T = TypeVar("T")
 Work = Callable[[AsyncDatabase], Awaitable[T]]
@@ -17,14 +17,16 @@ def run_blocking(
     database: Database, work: Work[T], in_transaction: type[PersistenceError] = StorageError
 ) -> T:
     _refuse_inside_transaction(database, in_transaction)
-    return LoopThread(database, work, copy_context()).result()
+    with keeping_call_site():
+        return LoopThread(database, work, copy_context()).result()
 
 
 async def run_awaited(
     database: AsyncDatabase, work: Work[T], in_transaction: type[PersistenceError] = StorageError
 ) -> T:
     _refuse_inside_transaction(database.blocking, in_transaction)
-    return await work(database)
+    with keeping_call_site():
+        return await work(database)
 
 
 def _refuse_inside_transaction(database: Database, error: type[PersistenceError]) -> None:

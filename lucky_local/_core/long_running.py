@@ -13,6 +13,7 @@ from typing import TypeVar
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.engine.jobs import Job
+from lucky_schema.errors import keeping_call_site
 
 T = TypeVar("T")
 
@@ -57,11 +58,12 @@ async def run_on_thread(database: AsyncDatabase, work: Callable[[Steps], T]) -> 
     joined = database.blocking.is_callers_transaction()
     steps = Steps(database.blocking, joined=joined)
     try:
-        if joined:
-            return await database.lane().transactions.run(
-                contextvars.copy_context().run, work, steps
-            )
-        await database.wait_for_enclosing_transaction()
-        return await asyncio.to_thread(work, steps)
+        with keeping_call_site():
+            if joined:
+                return await database.lane().transactions.run(
+                    contextvars.copy_context().run, work, steps
+                )
+            await database.wait_for_enclosing_transaction()
+            return await asyncio.to_thread(work, steps)
     finally:
         steps.cancelled.set()

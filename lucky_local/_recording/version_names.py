@@ -15,7 +15,7 @@ from typing import NamedTuple, overload
 from lucky_local._core.formatting import short
 from lucky_schema.catalog import Draft, table_of
 from lucky_schema.engine import rows
-from lucky_schema.errors import InvalidInput, NotFound, warn
+from lucky_schema.errors import CallSite, InvalidInput, NotFound, warn
 from lucky_schema.ids import derived_id
 from lucky_schema.kinds import ID
 from lucky_schema.tables import VersionName, WorkflowVersion
@@ -43,7 +43,7 @@ def _current(db: Connection, condition: str, *parameters: str) -> list[_Name]:
     return [_Name(*row) for row in db.execute(_CURRENT.format(condition=condition), parameters)]
 
 
-def give(db: Connection, version: WorkflowVersion, name: str) -> None:
+def give(db: Connection, version: WorkflowVersion, name: str, site: CallSite | None = None) -> None:
     """Point `name` at the version, and warn if that takes it from another."""
     version_id, workflow_id = version.wf_version_id, version.workflow_id
     before = _current(db, "name = ?1 AND workflow_id = ?2", name, workflow_id)
@@ -63,7 +63,8 @@ def give(db: Connection, version: WorkflowVersion, name: str) -> None:
         warn(
             f"The name {name!r} moved from version {' and '.join(map(short, others))} to "
             f"{short(version_id)}, which has another config. Earlier results stay with the "
-            "version that made them."
+            "version that made them.",
+            site,
         )
 
 

@@ -9,7 +9,7 @@ from lucky_local._recording import dsl_nodes, version_names, workflows
 from lucky_local._recording.workflows import VERSIONS
 from lucky_schema import jsonvalue
 from lucky_schema.engine import rows
-from lucky_schema.errors import InvalidInput
+from lucky_schema.errors import InvalidInput, call_site
 from lucky_schema.ids import derived_id
 from lucky_schema.kinds import ID, refuse
 from lucky_schema.tables import WorkflowVersion
@@ -52,6 +52,7 @@ def get_or_create(
     given_parents = _checked_parents(parents)
     # Stored files and servers hold these IDs, so the derivation must never change.
     version_id = f"wf_ver_{derived_id('WorkflowVersion', workflow_id, dsl)}"
+    site = call_site()  # the async store runs the rest on another thread
     db = yield
 
     parent_ids = _parent_ids(db, given_parents, workflow_id)
@@ -71,7 +72,7 @@ def get_or_create(
         )
         stored = perform(create, db)
     if name is not None:
-        version_names.give(db, stored, name)
+        version_names.give(db, stored, name, site)
     return stored
 
 

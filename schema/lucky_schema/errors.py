@@ -2,12 +2,14 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 _OUR_PACKAGES = ("lucky_local", "lucky_sync", "lucky_schema", "contextlib")
+_SCHEDULERS = ("asyncio", "concurrent", "threading", "uvloop")
 
 
 class PersistenceError(Exception):
@@ -81,12 +83,45 @@ warnings_muted = ContextVar("lucky_warnings_muted", default=False)
 """Set while a write runs a second time, since it has already given its warnings."""
 
 
-def warn(message: str) -> None:
+class CallSite(NamedTuple):
+    """The line of the user's code that called the library."""
+
+    filename: str
+    line: int
+    globals: dict[str, Any]
+
+
+_handed_over_at = ContextVar[CallSite | None]("lucky_handed_over_at", default=None)
+
+
+def call_site() -> CallSite:
+    frame = sys._getframe()
+    while frame.f_back and _package_of(frame) in _OUR_PACKAGES:
+        frame = frame.f_back
+    if _package_of(frame) in _SCHEDULERS and (site := _handed_over_at.get()):
+        return site
+    return CallSite(frame.f_code.co_filename, frame.f_lineno, frame.f_globals)
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+@contextmanager
+def keeping_call_site() -> Iterator[None]:
+    """For handing work to another thread or task, on whose stack the user's line is missing."""
+    token = _handed_over_at.set(call_site())
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # an abandoned coroutine is closed in another context
+            _handed_over_at.reset(token)
+
+
+def warn(message: str, site: CallSite | None = None) -> None:
     """Warn at the user's own line, however deep in the library the cause lies."""
     if warnings_muted.get():
         return
-    level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OUR_PACKAGES:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, LuckyWarning, stacklevel=level)
+    filename, line, scope = site or call_site()
+    module, registry = scope.get("__name__", ""), scope.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, LuckyWarning, filename, line, module, registry)
