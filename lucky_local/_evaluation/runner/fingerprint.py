@@ -1,35 +1,47 @@
 """A digest of a function's code, which tells whether it has changed since results were stored.
 
-It covers the source without comments or layout, the user's own functions that it calls, and the
-settings that it reads: arguments bound by `partial`, defaults, closure variables, globals and an
-instance's attributes. State that the code itself changes, such as a counter or a cache, is left
-out, and so is anything named like a key. Teammates with the same code get the same digest.
+It covers the source without comments or layout, the user's own functions and classes that it uses,
+and the settings that it reads: arguments bound by `partial`, defaults, closure variables, globals,
+and attributes of the user's modules and objects. State that the code itself changes, such as a
+counter or a cache, is left out, and so is text that is named like an API key. Teammates with the
+same code get the same digest.
 """
 
+import argparse
 import ast
 import dis
 import functools
 import hashlib
 import inspect
+import os
 import re
+import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-_SECRET_NAME = re.compile(r"(^|_)(api_?)?key$|(^|_)token$|secret|password", re.IGNORECASE)
+import lucky_schema
+
+_SECRET_NAME = re.compile(r"api_?(key|token)$|secret|password", re.IGNORECASE)
+_POSSIBLE_SECRET_NAME = re.compile(r"(^|_)(key|token)$", re.IGNORECASE)
 _MUTATORS = frozenset(
     {"append", "appendleft", "extend", "insert", "add", "update", "setdefault"}
     | {"pop", "popleft", "remove", "discard", "clear"}
 )
 _LIBRARY_FOLDERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[2]),
+    f"{sysconfig.get_path('stdlib')}{os.sep}",
+    f"{Path(__file__).parents[2]}{os.sep}",
+    f"{Path(lucky_schema.__file__).parent}{os.sep}",
     "<frozen",
 )
+_PACKAGE_FOLDER = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _MAX_DEPTH = 20
 
 
@@ -44,7 +56,12 @@ def fingerprint(function: Callable[..., Any], *, text_only: bool = False) -> str
 class _Description:
     def __init__(self, text_only: bool) -> None:
         self._text_only = text_only
-        self._seen: set[int] = set()
+        self._seen: dict[int, object] = {}  # it holds them, so that no ID is used twice
+
+    def _is_new(self, value: object) -> bool:
+        is_new = id(value) not in self._seen
+        self._seen[id(value)] = value
+        return is_new
 
     def of_callable(self, target: Any, depth: int) -> Iterator[str]:
         if isinstance(target, functools.partial):
@@ -63,9 +80,8 @@ class _Description:
             yield from self._instance(target, depth)
 
     def _function(self, function: FunctionType, depth: int) -> Iterator[str]:
-        if id(function) in self._seen:
+        if not self._is_new(function):
             return
-        self._seen.add(id(function))
         # A library's closure can hold the user's settings, but its globals cannot.
         is_own = not _is_installed(function)
         tree = _syntax_tree(function)
@@ -83,83 +99,180 @@ class _Description:
             with suppress(ValueError):  # not yet assigned
                 read[name] = cell.cell_contents
         state = _changed_names(function)
-        yield from self._settings({k: v for k, v in read.items() if k not in state}, depth)
+        used = _operands(function.__code__, *_ATTRIBUTE_LOADS) - state if is_own else set()
+        yield from self._settings({k: v for k, v in read.items() if k not in state}, depth, used)
 
-    def _instance(self, instance: object, depth: int) -> Iterator[str]:
+    def _instance(
+        self, instance: object, depth: int, named: set[str] | None = None
+    ) -> Iterator[str]:
+        """An object that is called, or whose method is.
+
+        Its settings are the attributes that its methods read, and those `named` by its caller.
+        Without that, or where a library's methods could read them, they are all the public ones.
+        """
         cls = instance if isinstance(instance, type) else type(instance)
         yield cls.__qualname__
-        methods = [
-            member
-            for base in cls.__mro__
-            for member in vars(base).values()
-            if isinstance(member, FunctionType) and member.__name__ != "__init__"
-        ]
-        state = set().union(*map(_changed_names, methods))
+        if not self._is_new(instance):
+            return
+        methods = [each for each in _methods(cls) if each.__name__ != "__init__"]
         for method in methods:
             if not _is_installed(method):
                 yield from self._function(method, depth + 1)
-        attributes = {**vars(cls), **getattr(instance, "__dict__", {})}
-        yield from self._settings(
-            {k: v for k, v in attributes.items() if k not in state and not k.startswith("_")}, depth
-        )
+        own = [each.__code__ for each in methods if not _is_installed(each)]
+        used = set().union(*(_operands(code, *_ATTRIBUTE_LOADS) for code in own))
+        attributes = _attributes(instance)
+        if named is None or len(own) < len(methods):
+            declared = (*vars(cls), *getattr(instance, "__dict__", ()))
+            named = {name for name in declared if not name.startswith("_")}
+        state = set().union(*map(_changed_names, methods))
+        names = ((named | used) & attributes.keys()) - state
+        yield from self._settings({name: attributes[name] for name in names}, depth, used - state)
 
-    def _settings(self, values: dict[str, Any], depth: int) -> Iterator[str]:
+    def _members(self, holder: object, depth: int, used: Collection[str]) -> Iterator[str]:
+        """Those attributes of the user's module, class or object that the code names."""
+        attributes = _attributes(holder)
+        names = {name for name in used if name in attributes and not name.startswith("__")}
+        if not isinstance(holder, ModuleType):
+            methods = _methods(holder if isinstance(holder, type) else type(holder))
+            if isinstance(holder, type):
+                for method in methods:
+                    if not _is_installed(method):
+                        yield from self._function(method, depth)
+            if callable(holder) or names & {each.__name__ for each in methods}:
+                yield from self._instance(holder, depth, names)
+                return
+            later = (each for each in methods if each.__name__ != "__init__")
+            names -= set().union(*map(_changed_names, later))
+        # Each name is followed once, since modules and objects may refer to each other.
+        rest = set(used) - names
+        yield from self._settings({name: attributes[name] for name in names}, depth, rest)
+
+    def _settings(
+        self, values: dict[str, Any], depth: int, used: Collection[str] = ()
+    ) -> Iterator[str]:
         for name in sorted(values):
-            if not _SECRET_NAME.search(name):
-                yield from self._value(values[name], depth + 1)
+            if not _is_secret(name, values[name]):
+                yield from self._value(values[name], depth + 1, used)
 
-    def _value(self, value: Any, depth: int) -> Iterator[str]:
-        """Nothing for clients, modules and other objects that are no plain setting."""
+    def _value(self, value: Any, depth: int, used: Collection[str] = ()) -> Iterator[str]:
+        """Nothing for a library's modules, clients and other objects, which are no plain setting.
+
+        `used` are the names of the attributes that the code reads.
+        """
         if depth > _MAX_DEPTH:
             return
         if isinstance(value, str):
             yield value
-        elif isinstance(value, functools.partial | FunctionType):
+        elif isinstance(value, functools.partial | FunctionType) or _wraps_function(value):
             yield from self.of_callable(value, depth)
         elif isinstance(value, dict | list | tuple | set | frozenset):
-            if isinstance(value, dict | list):
-                if id(value) in self._seen:
-                    return
-                self._seen.add(id(value))
+            if isinstance(value, dict | list) and not self._is_new(value):
+                return
             items = value.items() if isinstance(value, dict) else value
-            parts = [repr(list(self._value(item, depth + 1))) for item in list(items)]
+            parts = [repr(list(self._value(item, depth + 1, used))) for item in list(items)]
             yield from sorted(parts) if isinstance(value, set | frozenset) else parts
         elif isinstance(value, re.Pattern):
             yield f"{value.pattern!r} {value.flags}"
-        elif isinstance(value, int | float | bytes | Enum | None) and not self._text_only:
-            yield repr(value)
+        elif isinstance(value, int | float | Decimal | Fraction | bytes | Enum | None):
+            if not self._text_only:
+                yield repr(value)
+        elif isinstance(value, MethodType):
+            if _is_own(value.__self__):
+                yield value.__name__
+                yield from self._instance(value.__self__, depth, set())
+        elif _is_own(value) or isinstance(value, argparse.Namespace | SimpleNamespace):
+            yield from self._members(value, depth, used)
+
+
+def _is_secret(name: str, value: object) -> bool:
+    """`key="answer"` and `STOP_TOKEN = "</s>"` are settings, which their length shows."""
+    if not isinstance(value, str | None):
+        return False
+    could_be_one = not value or re.fullmatch(r"\S{20,}", value)
+    return bool(_SECRET_NAME.search(name) or (could_be_one and _POSSIBLE_SECRET_NAME.search(name)))
 
 
 def is_library_file(path: str) -> bool:
     """Whether code is Python's, an installed package's or ours, as opposed to the user's."""
-    return path.startswith(_LIBRARY_FOLDERS)
+    return path.startswith(_LIBRARY_FOLDERS) or bool(_PACKAGE_FOLDER.search(path))
 
 
 def _is_installed(function: FunctionType) -> bool:
     return is_library_file(function.__code__.co_filename)
 
 
+def _is_own(value: object) -> bool:
+    """Whether it is the user's module or class, or an instance of such a class."""
+    if isinstance(value, ModuleType):
+        module = value
+    else:
+        name = (value if isinstance(value, type) else type(value)).__module__
+        if name not in sys.modules:
+            return False
+        module = sys.modules[name]
+    path = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
+    return not is_library_file(path) if path else module.__name__ == "__main__"
+
+
+def _wraps_function(value: object) -> bool:
+    """As the result of `functools.cache` does."""
+    return isinstance(inspect.getattr_static(value, "__wrapped__", None), FunctionType)
+
+
+def _methods(cls: type) -> list[FunctionType]:
+    found = []
+    for base in cls.__mro__:
+        for member in vars(base).values():
+            if isinstance(member, staticmethod | classmethod):
+                found.append(member.__func__)
+            else:
+                found.append(member.fget if isinstance(member, property) else member)
+    # What a dataclass generates has no file, and differs between versions of Python.
+    functions = (each for each in found if isinstance(each, FunctionType))
+    return [each for each in functions if "__create_fn__" not in each.__code__.co_qualname]
+
+
+def _attributes(holder: object) -> dict[str, Any]:
+    """By name, without running a property or a `__getattr__`."""
+    cls = holder if isinstance(holder, type) else type(holder)
+    found = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
+    for name, value in found.items():
+        if inspect.ismemberdescriptor(value) and holder is not cls:  # a slot
+            found[name] = getattr(holder, name, None)
+    return found if holder is cls else found | getattr(holder, "__dict__", {})
+
+
 def _syntax_tree(function: FunctionType) -> ast.AST | None:
-    """None where Python has kept no source, as for code that was typed at its prompt."""
+    return _parse(function.__code__, function.__code__.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)  # also keeps the source of code whose file is edited later
+def _parse(code: CodeType, filename: str) -> ast.AST | None:
+    """None where there is no source: Python keeps none of what was typed at its prompt, and a
+    file that was edited after it was imported is not the code that runs."""
     try:
-        if function.__name__ != "<lambda>":
-            source = inspect.getsource(function.__code__)
+        whole = "".join(inspect.findsource(code)[0])
+        is_own_file = os.path.isfile(filename) and not is_library_file(filename)
+        if is_own_file and code not in _compiled(whole):
+            return None
+        if code.co_name != "<lambda>":
+            source = inspect.getsource(code)
             # Not dedent(), which a multi-line string that starts at the margin defeats.
             return ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
-        tree = ast.parse("".join(inspect.findsource(function.__code__)[0]))
+        tree = ast.parse(whole)
     except (OSError, SyntaxError):
         return None
     # Several lambdas may share a line. This one is the smallest that holds all its instructions.
     spans = [
         ((line, column), (end_line, end_column))
-        for line, end_line, column, end_column in function.__code__.co_positions()
+        for line, end_line, column, end_column in code.co_positions()
         if line and end_line and column is not None and end_column
     ]
     holders = [
         node
         for node in ast.walk(tree)
         if isinstance(node, ast.Lambda)
-        and node.lineno == function.__code__.co_firstlineno
+        and node.lineno == code.co_firstlineno
         and all(
             (node.lineno, node.col_offset) <= start
             and end <= (node.end_lineno or 0, node.end_col_offset or 0)
@@ -167,6 +280,11 @@ def _syntax_tree(function: FunctionType) -> ast.AST | None:
         )
     ]
     return holders[-1] if holders and spans else None
+
+
+@functools.lru_cache(maxsize=16)
+def _compiled(source: str) -> frozenset[CodeType]:
+    return frozenset(_with_nested(compile(source, "<source>", "exec", dont_inherit=True)))
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -177,12 +295,12 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _bytecode(code: CodeType) -> str:
-    return repr(
-        [
-            (each.co_code, each.co_names, [c for c in each.co_consts if type(c) is not CodeType])
-            for each in _with_nested(code)
-        ]
-    )
+    def constants(values: tuple[Any, ...]) -> list[object]:
+        # The order of a set of strings differs from process to process.
+        plain = (each for each in values if type(each) is not CodeType)
+        return [sorted(map(repr, each)) if type(each) is frozenset else each for each in plain]
+
+    return repr([(it.co_code, it.co_names, constants(it.co_consts)) for it in _with_nested(code)])
 
 
 def _operands(code: CodeType, *operations: str) -> set[str]:
