@@ -19,6 +19,9 @@ from lucky_schema.ids import derived_id
 from lucky_schema.kinds import ID, JSON, Stored
 from lucky_schema.tables import DataSet, DatasetRecord, DatasetVersion
 
+ALL = "all"
+"""The `split` that asks for every case, pooled. No split may have this name."""
+
 # Imported records have derived IDs, which are UUIDs of version 8. Having no membership would not
 # tell them apart, since a record arrives before its membership does.
 _UNVERSIONED = """dataset_version_id IS NULL
@@ -318,8 +321,8 @@ def cases_of(
     version = _choose(db, dataset, version_id)
     if not_run_by is not None:
         not_run_by = version_names.resolve(db, not_run_by)
+    split = None if split in (None, ALL) else ID.encode(split, "split")[1]
     if split is not None:
-        split = ID.encode(split, "split")[1]
         _require_split(db, CaseSet(dataset, version, split=split))
     return CaseSet(
         dataset, version, split=split, pending_for=not_run_by, with_unversioned=version_id is None

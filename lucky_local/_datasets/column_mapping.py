@@ -75,14 +75,16 @@ class ColumnMapping:
 
         def value_of(names: list[str]) -> Any:
             """Keys are spelled as they were asked for, so a header's letter case changes no ID."""
+            if len(names) == 1:
+                used.append(only := _require(names[0], row))
+                return None if blank == "" and only.value == blank else only.value
             matches = [_require(name, row) for name in names]
             used.extend(matches)
             if all(
                 match.value == blank if blank == "" else match.value is None for match in matches
             ):
                 return None
-            values = [match.value for match in matches]
-            return values[0] if len(names) == 1 else dict(zip(names, values, strict=True))
+            return {name: match.value for name, match in zip(names, matches, strict=True)}
 
         if self.inputs:
             fields = {"workflow_input": value_of(self.inputs)}
@@ -136,8 +138,10 @@ class ColumnMapping:
             metadata = row
             for match in used:
                 metadata = _without(metadata, match.path)
+        if "metadata" not in metadata:
+            return metadata
         # A column that is itself called `metadata` is not wrapped a second time.
-        inner = metadata.get("metadata")
+        inner = metadata["metadata"]
         if inner is None or (isinstance(inner, Mapping) and not inner.keys() & metadata.keys()):
             return {**_without(metadata, ("metadata",)), **(inner or {})}
         return metadata
@@ -159,6 +163,8 @@ def _field_for(key: object) -> str | None:
 
 
 def _require(name: str, row: dict[Any, Any]) -> Match:
+    if name in row:
+        return Match((name,), row[name])
     if match := columns.lookup(name, row):
         return match
     found = list(map(str, row))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from lucky_local._datasets.cases import Entry
+from lucky_local._datasets.cases import ALL, Entry
 from lucky_local._datasets.column_mapping import FIELDS, NewCase
 from lucky_local._datasets.records import RECORDS
 from lucky_local._readers import columns, frames
@@ -17,7 +17,7 @@ from lucky_local._readers.scratch import Scratch, scratch
 from lucky_schema import jsonvalue
 from lucky_schema.catalog import check_size
 from lucky_schema.errors import InvalidInput
-from lucky_schema.ids import derived_id
+from lucky_schema.ids import derived_id, id_of_canonical_json
 from lucky_schema.kinds import ID, JSON, Stored
 
 _COLUMNS = ", ".join(FIELDS)
@@ -48,6 +48,12 @@ def split_name(value: Any) -> str | None:
         value = str(value)
     if isinstance(value, str):
         value = value.strip() or None
+    if isinstance(value, str) and value == ALL:
+        raise InvalidInput(
+            f"A split cannot be named {ALL!r}, since that asks for every split together. Give it "
+            "another name, or none.",
+            "split",
+        )
     return None if value is None else str(ID.encode(value, "split")[1])
 
 
@@ -73,11 +79,18 @@ class Stage:
             metadata = _encoded(case.metadata)
         except InvalidInput as error:
             raise InvalidInput(f"{case.location}: {error}", error.field) from None
-        record_id = derived_id("DatasetRecord", self._scope, draft.values)
+        record_id = self._id_of(draft.values)
         values = (record_id, split or own or "", metadata, *map(draft.stored.get, FIELDS))
         self._db.execute("INSERT OR IGNORE INTO incoming VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
         self.received += 1
         return record_id
+
+    def _id_of(self, fields: dict[str, Any]) -> str:
+        """Text, which most cases are, has one spelling in JSON and so needs no round trip."""
+        content = ["DatasetRecord", self._scope, fields]
+        if all(type(value) is str for value in fields.values()):
+            return id_of_canonical_json(jsonvalue.jsonb_text(content))
+        return derived_id(*content)
 
     def _check_spelling(self, split: str | None) -> None:
         """`Test` beside `test` would silently leave cases out of the split that was meant."""

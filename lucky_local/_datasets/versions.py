@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain, groupby
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from sqlite3 import Connection
 
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
@@ -333,4 +333,4 @@ class _Writer:
 
 
 def _size(insert: _Insert) -> int:
-    return sum(len(value) for value in insert[1] if isinstance(value, str))
+    return sum(map(length_hint, insert[1]))

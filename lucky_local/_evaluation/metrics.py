@@ -38,7 +38,7 @@ def behind_fitness(versions: Iterable[ByCase]) -> list[set[str]]:
 
 
 def _repeated_by_fitness(by_case: ByCase) -> set[str] | None:
-    names = None
+    names: set[str] | None = None
     for attempts in by_case.values():
         for scores in (attempt.scores for attempt in attempts if FITNESS in attempt.scores):
             candidates = scores.keys() - {FITNESS} if names is None else names

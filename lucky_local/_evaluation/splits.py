@@ -9,13 +9,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from sqlite3 import Connection
 
-from lucky_local._datasets.cases import CaseSet, content_id
+from lucky_local._datasets.cases import ALL, CaseSet, content_id
 from lucky_local._datasets.records import list_versions
 from lucky_schema.errors import NotFound
 from lucky_schema.kinds import TEXT
-
-ALL = "all"
-"""The `split` that asks for every case, pooled."""
 
 SplitsByCase = Mapping[str, Collection[str]]
 
@@ -87,11 +84,11 @@ def select(splits: SplitsByCase, ran: Iterable[str], split: str | None) -> Selec
         chosen = frozenset(name for name in present if priority(name) == best)
         return Selection(", ".join(sorted(chosen)) or None, splits, chosen or None, True)
     split = TEXT.encode(split, "split")[1]
+    if split == ALL:
+        return Selection(ALL, splits, None, True)
     known = {name for names in splits.values() for name in names}
     if split in known:
         return Selection(split, splits, frozenset([split]), False)
-    if split == ALL:
-        return Selection(ALL, splits, None, True)
     advice = f"Choose from {', '.join([*sorted(known), ALL])}." if known else "They have no splits."
     raise NotFound(f"None of these cases is in a split named {split!r}. {advice}")
 

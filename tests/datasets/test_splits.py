@@ -10,6 +10,7 @@ from lucky_local._core.long_running import Steps
 from lucky_local._datasets import cases as dataset_cases
 from lucky_local._datasets.adding import add_examples
 from lucky_local._readers import scratch
+from lucky_schema.ids import derived_id
 from tests.datasets.test_versions import cases, inputs
 from tests.samples import add_invocation, add_version
 
@@ -264,3 +265,21 @@ def test_bad_cases_are_refused_and_nothing_is_appended(file_store, given, messag
     with pytest.raises(InvalidInput, match=message):
         file_store.datasets.append("d", given)
     assert file_store.sync_status().rows == 0
+
+
+def test_all_means_every_split_and_so_cannot_name_one(store):
+    store.datasets.add("d", {"train": [{"input": 1}], "test": [{"input": 2}]})
+    assert [case.input for case in store.datasets.cases("d", split="all")] == [1, 2]
+    with pytest.raises(InvalidInput, match="cannot be named 'all'"):
+        store.datasets.append("d", [{"input": 3}], split="all")
+    with pytest.raises(InvalidInput, match=r"cases\[1\]: A split cannot be named 'all'"):
+        store.datasets.append("d", [{"input": 3}, {"input": 4, "split": " all"}])
+    assert len(store.datasets.cases("d")) == 2
+
+
+@pytest.mark.parametrize("text", ["plain", 'a"b\\c/\n\t\x01\x7f', "é漢😀\u2028"])
+def test_a_case_of_text_has_the_id_that_any_json_would(store, text):
+    store.datasets.add(f"d {text[:2]}", [{"input": text, "expected": text}])
+    [case] = store.datasets.cases(f"d {text[:2]}")
+    fields = {"workflow_input": text, "ground_truth": text}
+    assert case.dataset_record_id == derived_id("DatasetRecord", f"d {text[:2]}", fields)

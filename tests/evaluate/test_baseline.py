@@ -32,6 +32,40 @@ def test_the_report_has_the_comparison_that_compare_gives(lab, plain):
     assert "better" in str(report)
 
 
+@pytest.fixture
+def with_splits(lab):
+    """The baseline is right on the 10 validation cases, and wrong on the 30 for training."""
+    cases = [
+        {"input": n, "expected": 2 * n, "split": "train" if n < 30 else "val"} for n in range(40)
+    ]
+    lab.store.datasets.add("numbers", cases)
+    lab.store.version("double", {}, name="plain")
+    lab.evaluate(lambda n: 2 * n if n >= 30 else -1, version="plain")
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_training_cases_are_not_pooled_into_the_verdict_unasked(lab, with_splits, stop_early):
+    report = lab.evaluate(right_below(30), baseline="plain", stop_early=stop_early)
+    found = report.comparison
+    assert (found.split, found.won, found.verdict) == ("val", 0, "worse")
+    assert "cases (val)" in str(report)
+    assert "The table pools the splits train, val." in str(report)
+    assert lab.store.compare("plain", "right").verdict == "worse"
+
+
+def test_all_pools_the_splits_as_it_does_for_compare(lab, with_splits):
+    report = lab.evaluate(right_below(30), baseline="plain", split="all")
+    assert report.comparison == lab.store.compare("plain", "right", split="all")
+    assert (report.comparison.won, report.comparison.lost, report.notes) == (30, 10, [])
+
+
+def test_the_report_says_which_cases_it_could_not_compare(lab):
+    lab.store.version("double", {}, name="plain")
+    lab.evaluate(version="plain", limit=5)
+    report = lab.evaluate(baseline="plain")
+    assert "Left out: 15 cases for which only right has a result." in str(report)
+
+
 def test_a_version_that_crashes_on_most_cases_is_worse(lab):
     lab.store.version("double", {}, name="plain")
     lab.evaluate(right_below(16), version="plain")

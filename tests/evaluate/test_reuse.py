@@ -103,6 +103,58 @@ def test_a_hand_written_loops_outputs_count_as_done(lab):
     assert (report.ran, report.reused, report.means) == (17, 3, {"correct": 1})
 
 
+def test_a_hand_written_loops_own_fitness_is_kept(lab):
+    first, second = lab.store.datasets.cases("numbers")[:2]
+    for case, fitness in ((first, {"score": 0.5, "why": "Curt."}), (second, None)):
+        link = {"dataset_record_id": case.dataset_record_id}
+        with lab.store.invocation(f"wfi_{case.input}", lab.version, **link) as run:
+            run.output, run.fitness = case.expected, fitness
+    for value in (1, 7):
+        assert lab.evaluate(scorers=[lambda v=value: {"s": v}], limit=2).means == {"s": value}
+        stored = {each.wf_invocation_id: each.fitness for each in lab.store.list_invocations()}
+        assert stored == {"wfi_0": {"score": 0.5, "why": "Curt."}, "wfi_1": value}
+
+
+def test_the_fitness_follows_the_first_scorer_also_when_nothing_is_scored_anew(lab):
+    def size(output):
+        return {"size": output + 100, "other": -1}
+
+    lab.evaluate(scorers=[correct, size], limit=10)
+    lab.evaluate(scorers=[size, correct])
+    assert sorted(i.fitness for i in lab.store.list_invocations()) == list(range(100, 140, 2))
+    lab.evaluate()
+    assert lab.store.results("numbers").metric == "correct"
+    assert len(lab.store.scores.list()) == 60
+
+
+def test_a_renamed_scorer_replaces_its_scores_and_is_not_averaged_with_them(lab):
+    def judge_v1():
+        return {"quality": 0}
+
+    def judge_v2():
+        return {"quality": 1}
+
+    means = [lab.evaluate(scorers=[each]).means for each in (judge_v1, judge_v2, judge_v1)]
+    assert means == [{"quality": 0}, {"quality": 1}, {"quality": 0}]
+
+
+def test_a_scorer_cannot_take_the_name_of_one_whose_scores_are_stored(lab):
+    first, second = (lambda: 1), (lambda: 0)
+    lab.evaluate(scorers=[first])
+    with pytest.warns(LuckyWarning, match="also gives a score named '<lambda>'"):
+        assert lab.evaluate(scorers=[first, second]).means == {"<lambda>": 1}
+
+
+def test_outputs_that_a_scorer_always_fails_on_do_not_keep_it_from_new_ones(lab):
+    def fragile(input):
+        return 1 / (not 1 <= input <= 12)
+
+    for limit, scored in ((13, 1), (20, 8)):
+        with pytest.warns(LuckyWarning, match="failed on 12 outputs"):
+            report = lab.evaluate(scorers=[fragile], limit=limit, concurrency=1)
+        assert report.scores["fragile"].cases == scored
+
+
 def test_a_teammates_pulled_results_count_as_done_and_can_be_scored(mine, theirs):
     their_lab, my_lab = Lab(theirs.store), Lab(mine.store)
     their_lab.evaluate(limit=15)

@@ -164,6 +164,28 @@ def test_a_scorer_gets_the_stored_output_or_the_model_that_is_annotated(lab):
     assert lab.evaluate(task, scorers=[as_asked, as_json]).means == {"as_asked": 1, "as_json": 1}
 
 
+@dataclasses.dataclass
+class Sum:
+    total: int
+
+
+def test_one_annotation_that_cannot_be_resolved_does_not_hide_another(lab):
+    def task(number, run: "OnlyForTypeCheckers") -> "Sum":  # noqa: F821
+        return Sum(2 * number)
+
+    report = lab.evaluate(task, scorers=[lambda output: {"is_sum": isinstance(output, Sum)}])
+    assert report.means == {"is_sum": 1}
+
+
+def test_a_stream_that_was_not_read_is_no_output(lab):
+    def task(number):
+        yield "4"
+
+    report = lab.evaluate(task, limit=2)
+    assert report.failed == 2
+    assert "task() gave a generator" in str(report.error)
+
+
 def test_an_output_that_json_lacks_is_kept(lab):
     with pytest.warns(LuckyWarning, match="workflow_output"):
         report = lab.evaluate(lambda n: {"answer": n, "client": object()}, limit=1)

@@ -83,11 +83,13 @@ async def evaluate(
         plan = await database.read(
             lambda db: setup.plan(db, prepared, repeats=repeats, rerun=rerun, shuffle=stop_early)
         )
+        for scorer in prepared:
+            totals.resume(scorer, setup.stored_names(scorer))
         await database.write(partial(setup.begin, scorers=prepared, is_locked=path is not None))
         _warn_of_changed_task(plan, function.name, task_fingerprint, totals)
         early_stop = None
         if stop_early and setup.baseline_id:
-            early_stop = EarlyStop(setup.baseline_id, setup.wf_version_id, list(plan.jobs))
+            early_stop = EarlyStop(setup.baseline_id, setup.wf_version_id, setup.compared)
         worker = Worker(
             database=database,
             task=function,
@@ -104,6 +106,7 @@ async def evaluate(
         with closing(worker.threads), progress_bar(setup.title, len(plan.jobs)) as show:
             scheduler = Scheduler(worker, plan, concurrency, early_stop, metric)
             stopped = await scheduler.run(setup.cases, show)
+        setup.note_pooling(totals)
         totals.report_errors(function.name, has_given_up=stopped == "failures")
         if setup.run_columns:
             await database.write(partial(setup.copy_into_run, plan=plan, metric=metric()))

@@ -1,7 +1,7 @@
 """Working out, from what is stored, which tasks and scorers an evaluation still has to call."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -14,6 +14,7 @@ MARK = "lucky_evaluate"
 
 _ON_CASES = "i.wf_version_id = ? AND +i.dataset_record_id IS NOT NULL"
 _INVOCATIONS = f"""SELECT dataset_record_id, wf_invocation_id, status, start_time, run_id,
+        evaluator_id,
         coalesce(workflow_output, actual_output) IS NOT NULL,
         json_extract(extras, '$.{MARK}.repeat'), json_extract(extras, '$.{MARK}.task'),
         json_extract(extras, '$.{MARK}.reused')
@@ -32,6 +33,8 @@ class Output(NamedTuple):
     task_fingerprint: str | None
     can_be_scored: bool
     run_id: str | None
+    evaluator_id: str | None
+    """Whose score its fitness is."""
 
 
 class Job(NamedTuple):
@@ -66,18 +69,27 @@ class History:
 
     def _read_invocations(self, db: Connection) -> None:
         found = db.execute(_INVOCATIONS, (self.wf_version_id,))
-        for case, key, status, started, run_id, has_output, repeat, task, original in found:
+        for case, key, status, started, run_id, evaluator_id, has_output, *mark in found:
+            repeat, task, original = mark
             if original:
                 self.copied.add((original, run_id))
             elif status == "completed":
                 outputs = self.outputs.setdefault(case, [])
                 if repeat is None or all(newer.repeat != repeat for newer in outputs):
                     can_be_scored = bool(has_output) or repeat is not None
-                    outputs.append(Output(key, repeat, task, can_be_scored, run_id))
+                    outputs.append(Output(key, repeat, task, can_be_scored, run_id, evaluator_id))
             elif status == "running" and repeat is not None:
                 self.left_running[key] = case
             elif status == "failed":
                 self.last_failure.setdefault(case, started)
+
+    def with_other_fitness(self, case_ids: Iterable[str], first: Scorer) -> Iterator[str]:
+        """The outputs that have a score by `first`, and another scorer's as their fitness."""
+        for case in case_ids:
+            for output in self.outputs.get(case, ()):
+                is_scored = self._scored.get((output.wf_invocation_id, first.evaluator_id))
+                if is_scored and output.evaluator_id != first.evaluator_id:
+                    yield output.wf_invocation_id
 
     def scoring_jobs(
         self, case: str, outputs: Sequence[Output], scorers: Sequence[Scorer]

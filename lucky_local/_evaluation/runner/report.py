@@ -91,7 +91,7 @@ def make_report(
     stopped: Stopped | None,
 ) -> EvaluationReport:
     version_id, metric = setup.wf_version_id, setup.metric(scorers, totals)
-    names = [name for each in scorers for name in setup.score_names(each, totals) or [each.name]]
+    names = [name for each in scorers for name in totals.score_names[each] or [each.name]]
     attempts = outcomes.only(outcomes.attempts_of(db, version_id), plan.jobs).values()
     scores = {
         name: summarize(Tally(version_id, attempts, name), name)
@@ -107,9 +107,9 @@ def make_report(
             version_id,
             early_stop.drawn[: early_stop.judged]
             if early_stop and early_stop.is_decided
-            else plan.jobs,
+            else setup.compared,
             metric=metric,
-            split=setup.cases.split,
+            split=setup.split,
             sequential=early_stop is not None,
         )
     load = partial(

@@ -66,11 +66,18 @@ def _comparison(report: "EvaluationReport") -> list[str]:
     baseline, version = (side.name or short(side.wf_version_id) for side in (found.a, found.b))
     mean = "" if found.a.mean_score is None else f" (mean {found.a.mean_score:,.3f})"
     p_value = f"p = {found.p_value:.3g}" if found.p_value else "p < 1e-300"
+    split = f" ({found.split})" if found.split else ""
     counts = (
-        f"Against {baseline}{mean}, by {found.metric} on {count(found.cases, 'case')}: "
+        f"Against {baseline}{mean}, by {found.metric} on {count(found.cases, 'case')}{split}: "
         f"won {found.won:,}, lost {found.lost:,}, tied {found.tied:,}; {p_value}."
     )
-    return [counts, *verdict.lines(found, baseline, version)]
+    lines = [counts, *verdict.lines(found, baseline, version)]
+    for label, side in ((baseline, found.a), (version, found.b)):
+        if side.unmatched:
+            lines.append(
+                f"Left out: {count(side.unmatched, 'case')} for which only {label} has a result."
+            )
+    return lines
 
 
 def _remarks(report: "EvaluationReport") -> list[str]:

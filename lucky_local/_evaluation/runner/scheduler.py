@@ -73,7 +73,8 @@ class Scheduler:
         if running >= self._concurrency:
             return True
         # One slow case holds up the verdict. What is started far beyond it may be paid in vain.
-        if self._early_stop and position >= self._early_stop.judged + 2 * self._concurrency:
+        early = self._early_stop
+        if early and early.judged + 2 * self._concurrency <= position < len(early.drawn):
             return running > 0
         # Failures are often quicker than successes, so those under way get their chance.
         in_doubt = totals.failed and not totals.succeeded

@@ -16,6 +16,10 @@ from lucky_schema.ids import derived_id
 
 _CASE_ARGUMENTS = ("input", "output", "expected", "metadata")
 
+AUTHOR_PREFIX = "scorer:"
+"""With a score's name, its author. So a scorer's score replaces any scorer's of that name, whoever
+ran it and whatever the function was called, and never replaces a person's."""
+
 
 @dataclass(frozen=True)
 class Score:
@@ -35,8 +39,6 @@ class Scorer:
         self.name = self.function.name
         self.fingerprint = fingerprint(function)
         self.evaluator_id = derived_id("Evaluator", self.name, self.fingerprint)
-        # Whoever runs it, its new scores replace its old ones, and never replace a person's.
-        self.author = f"scorer:{self.name}"
         wanted = self.function.annotation("output") or task.annotation("return")
         self._adapter = TypeAdapter(wanted) if _has_model(wanted) else None
 

@@ -5,7 +5,8 @@ from sqlite3 import Connection
 from typing import Any
 
 from lucky_local._core.formatting import short
-from lucky_local._datasets.cases import cases_of
+from lucky_local._datasets.cases import ALL, cases_of
+from lucky_local._evaluation import splits
 from lucky_local._evaluation.outcomes import FITNESS
 from lucky_local._evaluation.runner import writes
 from lucky_local._evaluation.runner.plan import History, Plan, make_plan
@@ -41,6 +42,13 @@ class Setup:
         self.case_ids = self.cases.ids(db, limit)
         if not self.case_ids:
             raise NotFound(f"Dataset {dataset!r} has no cases. Add some with datasets.append().")
+        self.split = split
+        """That of the comparison."""
+        self._splits = splits.of_dataset(db, self.cases) if split is None else {}
+        self.pooled = sorted(
+            {name for case in self.case_ids for name in self._splits.get(case, ())}
+        )
+        """The splits that the cases span, though the caller named none."""
         row = rows.load(db, VERSIONS, version_names.resolve(db, version))
         self.wf_version_id = row.wf_version_id
         self.configs = {row.wf_version_id: row.config}
@@ -66,13 +74,19 @@ class Setup:
     ) -> Plan:
         self._history = history = History(db, self.wf_version_id)
         self._baseline = baseline = History(db, self.baseline_id) if self.baseline_id else None
-        compared = self._baseline_cases(baseline) if baseline else set()
-        if shuffle and baseline:
-            order = draw_order(self.wf_version_id, self.case_ids)
-            order.sort(key=lambda case: case not in compared)
-        else:
+        in_baseline = self._baseline_cases(baseline) if baseline else set()
+        # The comparison keeps to the split that `compare` would choose, whose cases go first.
+        chosen = splits.select(self._splits, in_baseline, None)
+        self.split = self.split or chosen.split
+        is_drawn = shuffle and baseline
+        order = draw_order(self.wf_version_id, self.case_ids) if is_drawn else list(self.case_ids)
+        order.sort(
+            key=lambda case: (case not in chosen, bool(is_drawn) and case not in in_baseline)
+        )
+        self.compared = [case for case in order if case in chosen]
+        if not is_drawn:
             # New cases first, so that ones which always fail cannot keep them from their turn.
-            order = sorted(self.case_ids, key=lambda case: history.last_failure.get(case, ""))
+            order.sort(key=lambda case: history.last_failure.get(case, ""))
         return make_plan(order, history, baseline, scorers, repeats=repeats, rerun=rerun)
 
     def _baseline_cases(self, baseline: History) -> set[str]:
@@ -88,6 +102,9 @@ class Setup:
 
     def begin(self, db: Connection, scorers: Sequence[Scorer], is_locked: bool) -> None:
         writes.create_evaluators(db, scorers)
+        for history in filter(None, (self._history, self._baseline)) if scorers else ():
+            outdated = history.with_other_fitness(self.case_ids, scorers[0])
+            writes.update_fitness(db, outdated, scorers[0])
         if is_locked:
             cases = set(self.case_ids)
             left = [key for key, case in self._history.left_running.items() if case in cases]
@@ -99,15 +116,22 @@ class Setup:
             generation = latest or rows.create(db, _GENERATIONS, first)
             self.run_columns["generation_id"] = generation.generation_id
 
-    def score_names(self, scorer: Scorer, totals: Totals) -> list[str]:
-        """Those that it has given, in this call or an earlier one."""
-        return list(self._history.score_names[scorer.evaluator_id] | totals.score_names[scorer])
+    def stored_names(self, scorer: Scorer) -> list[str]:
+        """The scores that it has given this version in earlier calls."""
+        return list(self._history.score_names[scorer.evaluator_id])
+
+    def note_pooling(self, totals: Totals) -> None:
+        if len(self.pooled) > 1:
+            totals.notes.append(
+                f"The table pools the splits {', '.join(self.pooled)}. Choose one with split=, or "
+                f"pass split={ALL!r} to pool them in a comparison too."
+            )
 
     def metric(self, scorers: Sequence[Scorer], totals: Totals) -> str:
         """The first score. The fitness stands in where a side has no such score."""
         if not scorers or (self._baseline and not self._baseline_has_outputs):
             return FITNESS
-        names = self.score_names(scorers[0], totals)
+        names = list(totals.score_names[scorers[0]])
         if self._baseline:
             names += self._baseline.score_names[scorers[0].evaluator_id]
         return next(iter(names), scorers[0].name)

@@ -31,6 +31,9 @@ class Totals:
         self.notes: list[str] = []
         self._wf_version_id, self._scorers, self._budget_usd = wf_version_id, scorers, budget_usd
         self._working: set[Scorer] = set()
+        self._worked_before: set[Scorer] = set()
+        self._strikes: Counter[Scorer] = Counter()
+        """The failures that count toward `MAX_FAILURES`."""
         self._budget_is_in_doubt = False
         self._score_sum, self._scored = 0.0, 0
 
@@ -42,7 +45,7 @@ class Totals:
         return self.cost.usd_cost >= self._budget_usd * (1 - 1e-9)
 
     def is_broken(self, scorer: Scorer) -> bool:
-        return self.scorer_failures[scorer] >= MAX_FAILURES and scorer not in self._working
+        return self._strikes[scorer] >= MAX_FAILURES and scorer not in self._working
 
     def task_succeeded(self, invocation: WorkflowInvocation) -> None:
         self.succeeded += 1
@@ -55,12 +58,21 @@ class Totals:
         self.failed += 1
         self.first_error = self.first_error or error
 
+    def resume(self, scorer: Scorer, stored_names: Collection[str]) -> None:
+        """Take in the scores that a scorer gave in earlier calls."""
+        self.claim_names(scorer, stored_names)
+        if stored_names:
+            self._worked_before.add(scorer)
+
     def claim_names(self, scorer: Scorer, names: Collection[str]) -> None:
         """Note which scores a scorer gives. Two scorers must not give the same one."""
         for other, taken in self.score_names.items():
             if other is not scorer and (shared := taken.keys() & set(names)):
-                message = f"{other.name}() also gives a score named {min(shared)!r}. Rename one."
-                raise InvalidInput(message, "scorers")
+                raise InvalidInput(
+                    f"{other.name}() also gives a score named {min(shared)!r}. Rename one, or "
+                    "have it return a dict with a name of your choice.",
+                    "scorers",
+                )
         self.score_names[scorer].update(dict.fromkeys(names))
 
     def scorer_succeeded(self, scorer: Scorer, scores: dict[str, Score], version_id: str) -> None:
@@ -68,8 +80,10 @@ class Totals:
         if scorer is self._scorers[0] and version_id == self._wf_version_id:
             self._add_to_mean(next(iter(scores.values())).value)
 
-    def scorer_failed(self, scorer: Scorer, error: Exception) -> None:
+    def scorer_failed(self, scorer: Scorer, error: Exception, is_stored: bool) -> None:
         self.scorer_failures[scorer] += 1
+        # What a working scorer has left unscored is likely to fail again, and says nothing of it.
+        self._strikes[scorer] += not (is_stored and scorer in self._worked_before)
         self.scorer_errors.setdefault(scorer, error)
 
     def add_task_cost(self, row: WorkflowInvocation) -> None:

@@ -5,7 +5,8 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 from lucky_local._evaluation.runner.threads import Threads
 from lucky_schema.errors import InvalidInput
@@ -27,7 +28,10 @@ class UserFunction:
         first: str | None = None,
         for_kwargs: tuple[str, ...] = (),
     ) -> None:
-        if not callable(function) or inspect.isclass(function):
+        if inspect.isclass(function):
+            name = function.__name__
+            raise InvalidInput(f"{name} is a class. Give an instance of it: {name}().", field)
+        if not callable(function):
             refuse(field, "a function, or an instance that can be called", function)
         self.function = function
         self.target = _without_partial(function)
@@ -72,13 +76,14 @@ class UserFunction:
 
     def annotation(self, name: str) -> Any:
         """The type of a parameter, or of "return", where it has one that can be resolved."""
+        target = inspect.unwrap(self.target)
+        function = target if inspect.isroutine(target) else inspect.unwrap(type(target).__call__)
+        # One at a time, since another may name a type that is imported only for type checkers.
         try:
-            signature = inspect.signature(self.function, eval_str=True)
-        except (NameError, ValueError):
+            alone = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
+            return get_type_hints(alone, getattr(function, "__globals__", {}))[name]
+        except (KeyError, NameError, AttributeError, TypeError, SyntaxError):
             return None
-        parameter = signature.parameters.get(name)
-        found = parameter.annotation if parameter else signature.return_annotation
-        return None if found is _Parameter.empty or not (parameter or name == "return") else found
 
     async def call(
         self,
@@ -96,7 +101,7 @@ class UserFunction:
             async with asyncio.timeout(timeout) as deadline:
                 result = call() if self.is_async else await threads.call(call, on_late)
                 # A lambda around a coroutine function gives a coroutine.
-                return await result if inspect.isawaitable(result) else result
+                result = await result if inspect.isawaitable(result) else result
         except TimeoutError as error:
             if deadline.expired():
                 raise TimeoutError(f"{self.name}() took longer than {timeout:g} s.") from error
@@ -105,6 +110,12 @@ class UserFunction:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise RuntimeError(f"{self.name}() awaited something that was cancelled.") from error
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            # Its repr would be stored as the output, and reused from then on.
+            raise TypeError(
+                f"{self.name}() gave a generator. Read it, and return the whole result."
+            )
+        return result
 
 
 def _without_partial(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -170,7 +170,7 @@ class Worker:
                 node._is_open = False
             if not await self._wait_to_retry(attempts):
                 break
-        self.totals.scorer_failed(scorer, failure)
+        self.totals.scorer_failed(scorer, failure, is_stored=job.stored is not None)
 
     def _prepare_save(
         self,

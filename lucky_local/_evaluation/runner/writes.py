@@ -9,14 +9,14 @@ from typing import Any
 from lucky_local._core.operation import Write, job_for, perform
 from lucky_local._evaluation import evals, scores
 from lucky_local._evaluation.runner.plan import MARK, Output
-from lucky_local._evaluation.runner.scorers import Score, Scorer
+from lucky_local._evaluation.runner.scorers import AUTHOR_PREFIX, Score, Scorer
 from lucky_local._recording import block_writes, cost_sql, invocations, pending_nodes
 from lucky_local._recording.blocks import BaseNode
 from lucky_local._recording.invocation_costs import Cost
 from lucky_local._recording.invocations import INVOCATIONS
 from lucky_schema.engine import rows
 from lucky_schema.ids import new_id
-from lucky_schema.kinds import stamp
+from lucky_schema.kinds import Stored, stamp
 from lucky_schema.tables import WorkflowInvocation
 from lucky_sync.local import outbox
 
@@ -25,6 +25,9 @@ FREE = Cost(0.0, 0.0, 0)
 _ABANDONED = {"type": "Abandoned", "message": "The evaluation that started it was killed."}
 _LAST_ACTIVITY = f"""SELECT {block_writes.LAST_ACTIVITY} FROM "WorkflowInvocation" AS it
     WHERE wf_invocation_id = ?"""
+_SCORES_BY = f"""SELECT name, value FROM "InvocationScore"
+    WHERE wf_invocation_id = ? AND +evaluator_id = ? AND author = '{AUTHOR_PREFIX}' || name
+    ORDER BY score_id"""
 # Parents have no index, so the search keeps to the nodes that started since the scorer did.
 _SCORER_COST = f"""WITH RECURSIVE recent AS MATERIALIZED (
         SELECT * FROM "NodeInvocation"
@@ -71,9 +74,9 @@ def save_scores(
 ) -> Write[Cost]:
     """Store one scorer's results, and its node if it recorded anything. Returns what it cost."""
     key, used = invocation.wf_invocation_id, node and pending_nodes.is_used(node)
-    shared = {"wf_invocation_id": key, "author": scorer.author, "evaluator_id": scorer.evaluator_id}
+    shared = {"wf_invocation_id": key, "evaluator_id": scorer.evaluator_id}
     drafts = [
-        scores.new_draft(shared | {"name": name, "value": score.value, "comment": score.comment})
+        scores.new_draft(shared | {"name": name, "author": f"{AUTHOR_PREFIX}{name}", **vars(score)})
         for name, score in named.items()
     ]
     save_node = job_for(save_scorer_node(node)) if node and used else None
@@ -85,12 +88,36 @@ def save_scores(
             draft.put("source", "model")
     for draft in drafts:
         scores.insert(db, draft)
-    fitness = drafts[0].stored.get("value")
+    if is_first:
+        _set_fitness(db, invocation, scorer, drafts[0].stored.get("value"))
+    return cost
+
+
+def update_fitness(db: Connection, wf_invocation_ids: Iterable[str], first: Scorer) -> None:
+    """Make a stored score the fitness, where another scorer came first in an earlier call."""
+    for key in wf_invocation_ids:
+        if latest := dict(db.execute(_SCORES_BY, (key, first.evaluator_id))):
+            _set_fitness(db, rows.load(db, INVOCATIONS, key), first, next(iter(latest.values())))
+
+
+def _set_fitness(
+    db: Connection, invocation: WorkflowInvocation, scorer: Scorer, fitness: Stored
+) -> None:
+    key = invocation.wf_invocation_id
     has_none_to_remove = fitness is None and invocation.evaluator_id is None
-    if is_first and not has_none_to_remove and _is_own(db, key):
+    if not has_none_to_remove and _is_own(db, key) and not _was_judged_elsewhere(db, invocation):
         changes = {"fitness": fitness, "evaluator_id": scorer.evaluator_id}
         rows.overwrite(db, INVOCATIONS, key, changes)
-    return cost
+
+
+def _was_judged_elsewhere(db: Connection, invocation: WorkflowInvocation) -> bool:
+    """Whether the user's own loop recorded a fitness or an evaluator, which no score keeps."""
+    if isinstance(invocation.extras, dict) and MARK in invocation.extras:
+        return False
+    if invocation.evaluator_id is None:
+        return invocation.fitness is not None
+    by_evaluator = invocation.wf_invocation_id, invocation.evaluator_id
+    return db.execute(_SCORES_BY, by_evaluator).fetchone() is None
 
 
 def save_scorer_node(node: BaseNode, error: BaseException | None = None) -> Write[Cost]:
