@@ -44,7 +44,7 @@ def print_sync(report: SyncReport) -> None:
         shared = f" The server already had {report.shared:,} of them." if report.shared else ""
         output.say(f"Sent {rows} as {report.identity}; {report.redacted:,} redacted.{shared}")
     else:
-        is_current = report.complete and not report.checkpoints_unsent
+        is_current = report.complete and not (report.checkpoints_unsent or report.server_lost)
         output.say("Up to date: nothing to send." if is_current else "Sent nothing.")
     if report.nul_replaced:
         nul = output.count(report.nul_replaced, "row")

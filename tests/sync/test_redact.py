@@ -25,6 +25,7 @@ KEYS = [
     *(prefix + FILL * 4 for prefix in ("sk_live_", "rk_test_", "gsk_", "xai-", "hf_", "lsv2_pt_")),
     *(prefix + FILL * 4 for prefix in ("AIza", "ghp_", "github_pat_", "glpat-", "xoxb-")),
     *(prefix + FILL * 4 for prefix in ("tvly-", "tvly-dev-", "pplx-", "r8_", "nvapi-", "csk-")),
+    "r8_" + "aB3_dE6-gH9j" * 3 + "k",
     "fw_" + FILL * 2 + "aB",
     "sb_secret_" + FILL * 3,
     "sbp_" + "0a" * 20,

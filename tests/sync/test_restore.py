@@ -23,6 +23,8 @@ from tests.supabase_server.backups import Backups
 from tests.sync.records import add_run, fill_every_table, say, start
 from tests.sync.sides import assert_same, ids, in_file, on_server, set_aside, shell
 
+SECRET = "Zq7" + "wXv9Lm2" * 3
+
 
 @pytest.fixture
 def backups(server):
@@ -311,21 +313,74 @@ def test_checkpoints_and_a_threads_deletion_go_up_again_once_there_is_a_key(
 
 
 def test_a_scrubbed_secret_does_not_come_back(mine, server, backups):
-    secret = "Zq7" + "wXv9Lm2" * 3
     begin(mine)
-    say(mine.store, "m1", secret)
-    mine.store.update_workflow_invocation("wfi_1", feedback=secret)
+    say(mine.store, "m1", SECRET)
+    mine.store.update_workflow_invocation("wfi_1", feedback=SECRET)
     mine.sync()
     backup = backups.take()
-    say(mine.store, "m2", secret)
+    say(mine.store, "m2", SECRET)
     score(mine, 1)
     with mine.settings():
-        mine.store.scrub(secret)
+        mine.store.scrub(SECRET)
     backups.restore(backup)
-    assert secret in repr(on_server(server))
+    assert SECRET in repr(on_server(server))
     assert mine.sync(pull=True).complete
-    assert secret not in repr(on_server(server))
+    assert SECRET not in repr(on_server(server))
     assert_same(mine, server)
+
+
+@pytest.mark.parametrize("first", ["verify", "the admin's sync"])
+def test_a_scrub_after_the_restore_does_not_pass_for_a_later_push(
+    mine, with_key, server, backups, first
+):
+    begin(mine)
+    mine.store.update_workflow_invocation("wfi_1", feedback=SECRET)
+    score(mine, 1)
+    backup = backups.take()
+    score(mine, 2)
+    scrubber = mine if first == "verify" else with_key
+    with scrubber.settings():
+        scrubber.store.scrub(SECRET)
+    backups.restore(backup)
+    if first == "verify":
+        report = mine.verify()
+        assert (report.differing, report.behind) == (1, 0)
+    else:
+        with_key.sync()
+    assert SECRET not in repr(on_server(server))
+    assert mine.sync().complete
+    assert fitness_on(server) == 2
+
+
+def test_a_members_sync_does_not_stand_in_for_the_secret_keys_scrub(mine, theirs, server, backups):
+    theirs.store.feedback.create(content=SECRET)
+    theirs.sync()
+    backup = backups.take()
+    mine.env["SUPABASE_SECRET_KEY"] = server.secret_key
+    with mine.settings():
+        assert mine.store.scrub(SECRET).on_server == 1
+    backups.restore(backup)
+    del mine.env["SUPABASE_SECRET_KEY"]
+    mine.sync()
+    mine.env["SUPABASE_SECRET_KEY"] = server.secret_key
+    mine.sync()
+    assert SECRET not in repr(on_server(server))
+
+
+def test_teammates_follow_a_scrub_again_after_the_restore(mine, theirs, server, backups):
+    add_version(mine.store, dsl={"nodes": [], "note": SECRET})
+    add_version(mine.store, "v2", "other")
+    mine.sync()
+    backup = backups.take()
+    with mine.settings():
+        mine.store.scrub(SECRET)
+    theirs.pull(workflow_id="other")
+    backups.restore(backup)
+    theirs.pull(workflow_id="qa")
+    assert SECRET in repr(in_file(theirs.path))
+    mine.sync()
+    theirs.pull(workflow_id="other")
+    assert SECRET not in repr(in_file(theirs.path))
 
 
 def test_an_idle_daemon_sends_again_what_was_lost(mine, server, backups, monkeypatch, caplog):

@@ -186,6 +186,42 @@ def test_a_member_reaches_only_their_own_rows_and_the_secret_key_anyones(
     assert traces_in(theirs.path) == []
 
 
+def test_a_teammate_who_pulls_during_the_scrub_keeps_no_trace(mine, theirs, proxy):
+    mine.store.feedback.create(content=SECRET)
+    mine.sync()
+    theirs.pull()
+    proxy.on("lucky_record_scrub", drop, after=1, times=None)
+    with mine.settings():
+        mine.store.scrub(SECRET)
+    assert theirs.pull().updated == 1
+    proxy.heal()
+    mine.sync()
+    theirs.pull()
+    assert traces_in(theirs.path) == []
+
+
+def test_following_a_teammates_scrub_names_no_local_row_to_the_server(mine, theirs, proxy):
+    mine.store.privacy.keep_local(f"wf {SECRET}")
+    mine.store.ensure_workflow_exists(f"wf {SECRET}")
+    with theirs.settings():
+        theirs.store.scrub(SECRET)
+    mine.sync(pull=True)
+    assert not any(CORE.encode() in request.body for request in proxy.requests)
+
+
+def test_a_resend_does_not_claim_to_redact_what_the_server_keeps(mine, server, proxy, command):
+    mine.store.feedback.create(content=f"The key is {CORE}.")
+    mine.sync()
+    mine.store.privacy.redact(CORE)
+    proxy.requests.clear()
+    with mine.settings():
+        done = command("sync", "--resend")
+    assert server_has_it(server)
+    assert "0 redacted" in done.out
+    assert "now redacted: 1. To remove a secret there, run `lucky scrub`." in done.err
+    assert not any(CORE.encode() in request.body for request in proxy.requests)
+
+
 def test_it_reaches_rows_that_only_the_server_has(mine, my_other, server):
     leak(my_other.store)
     my_other.sync()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import secrets
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
@@ -23,6 +24,12 @@ _EXPONENTS = [re.compile(rf"{e}(?<=\d{e})\+?\d{{1,3}}(?:[\]}},\s]|$)") for e in 
 _STRING_OR_FLOAT = re.compile(
     r'"(?:[^"\\]++|\\.)*+"|(\d++(?:\.\d++)?[eE]\+?\d{1,3}+(?!\d))|[\d.]++'
 )
+_TOKEN = re.compile(r"([0-9a-f]{14})[0-9a-f]{12}")
+
+
+def new_token(epoch: int | None) -> str:
+    """A random token for one push. It begins with the server's epoch, which dates the push."""
+    return f"{epoch or 0:014x}{secrets.token_hex(6)}"
 
 
 def encode(table: Table[Any], record: Record, *, verbatim: bool = False) -> bytes:
@@ -77,6 +84,12 @@ class ServerRow:
     def token(self) -> str | None:
         """The token of its last push, even if a clean-up job has ended it since."""
         return self.revision and self.revision.removeprefix("marked:")
+
+    @property
+    def pushed_in(self) -> int | None:
+        """The epoch of its last push, if its token tells. Those of version 0.1 do not."""
+        parts = _TOKEN.fullmatch(self.token or "")
+        return (int(parts[1], 16) or None) if parts else None
 
     @property
     def is_marked(self) -> bool:

@@ -5,7 +5,6 @@ leave the outbox, so a row's parents are in its batch, or acknowledged, or held.
 """
 
 import json
-import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from sqlite3 import Connection
@@ -45,7 +44,7 @@ _PLACEHOLDER = Outgoing(0, b"")
 class Batch:
     rules: privacy_rules.Rules
     redactor: Redactor
-    revision: str = field(default_factory=lambda: secrets.token_hex(10))
+    revision: str
     rows: dict[Table[Any], dict[str, Outgoing]] = field(default_factory=dict)
     held: dict[Key, tuple[int, Hold | None]] = field(default_factory=dict)
     """Rows that leave the outbox unsent, with their change. No hold means that the row is gone."""
@@ -86,12 +85,13 @@ def choose(
     most_bytes: int,
     after: str,
     replacing: Mapping[Key, str | None],
+    epoch: int | None,
 ) -> Batch:
     """The next batch, of rows whose IDs come after `after`.
 
     `replacing` gives tokens of the server's copies that rows may replace, beyond the ledger's.
     """
-    builder = _BatchBuilder(db, replacing)
+    builder = _BatchBuilder(db, replacing, epoch)
     batch = builder.batch
     with outbox.allow_invalid_utf8(db):
         for table in tables:
@@ -107,7 +107,7 @@ def survey(
     db: Connection, tables: list[Table[Any]]
 ) -> Iterator[tuple[Table[Any], str, Outgoing | Hold]]:
     """What a push would do with each pending row, without keeping their content in memory."""
-    builder = _BatchBuilder(db, {})
+    builder = _BatchBuilder(db, {}, None)
     batch = builder.batch
     with outbox.allow_invalid_utf8(db):
         for table in tables:
@@ -132,10 +132,12 @@ def _is_id(text: str) -> bool:
 
 
 class _BatchBuilder:
-    def __init__(self, db: Connection, replacing: Mapping[Key, str | None]) -> None:
+    def __init__(
+        self, db: Connection, replacing: Mapping[Key, str | None], epoch: int | None
+    ) -> None:
         self._db, self._replacing = db, replacing
         rules = privacy_rules.load(db)
-        self.batch = Batch(rules, privacy_rules.redactor(db, rules))
+        self.batch = Batch(rules, privacy_rules.redactor(db, rules), wire.new_token(epoch))
         self._patterns_only = Redactor(rules.all_patterns)
         # An own row that was pulled is stored exactly as on the server, with no pattern applied.
         used = [NO_PATTERNS, *privacy_rules.redactors_used(db)]

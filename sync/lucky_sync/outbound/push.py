@@ -1,6 +1,7 @@
 """Sends batches of pending rows to the server until the outbox is empty."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -24,6 +25,8 @@ from lucky_sync.remote.failures import RequestBlocked, RequestTooLarge
 from lucky_sync.remote.server import Server
 from lucky_sync.remote.transport import ConnectionDropped
 from lucky_sync.reports import SyncReport
+
+log = logging.getLogger("lucky_local.sync")
 
 MAX_BATCH_ROWS = 2000
 MAX_BATCH_BYTES = 2_000_000
@@ -62,6 +65,7 @@ class Pusher:
         self._link = link
         self._database = link.database
         self._size = size or BatchSize()
+        self._left_unredacted: set[outbox.Key] = set()
 
     async def push(
         self,
@@ -78,6 +82,13 @@ class Pusher:
             tables = [table for table in tables if table in only]
             while await self._push_some(server, tables, report, on_batch):
                 pass
+        if self._left_unredacted:
+            log.warning(
+                "Redaction does not change what was already sent. Rows whose server copy keeps "
+                "text that is now redacted: %s. To remove a secret there, run `lucky scrub`.",
+                f"{len(self._left_unredacted):,}",
+            )
+            self._left_unredacted.clear()
 
     async def _push_some(
         self,
@@ -112,7 +123,8 @@ class Pusher:
         return more
 
     def _choose(self, db: Connection, tables: list[Table[Any]], after: str = "") -> Batch:
-        return choose(db, tables, self._size.rows, self._size.bytes, after, self._replacing)
+        size, epoch = self._size, self._link.hello.epoch
+        return choose(db, tables, size.rows, size.bytes, after, self._replacing, epoch)
 
     def _next_independent(
         self, tables: list[Table[Any]], batch: Batch, db: Connection
@@ -191,7 +203,11 @@ class Pusher:
             note = outgoing.note = outgoing.note or {}
             note["omit"] = [*note.get("omit", ()), *omitted]
             # The request must not carry a secret that this process does not know to redact.
-            redacted = redacted | {name: theirs[name] for name in omitted}
+            safe = batch.redactor.record(table, theirs)
+            redacted = redacted | {name: safe[name] for name in omitted}
+            if any(safe[name] != theirs[name] for name in omitted):
+                outgoing.redacted = False
+                self._left_unredacted.add(row.key)
             if "dsl" in changed and "dsl" not in comparer.essential_differences(
                 table, mine, theirs
             ):

@@ -29,7 +29,7 @@ _FORMATS: list[tuple[str, str, tuple[str, ...]]] = [
     ("lsv2_", "[a-z]{2}_[A-Za-z0-9_]{30,}", ("lsv2_",)),  # LangSmith
     ("tvly-", _HAS_DIGIT_OR_CAPITAL + r"[\w-]{24,}", ("tvly-",)),  # Tavily
     ("pplx-", "[A-Za-z0-9]{30,}", ("pplx-",)),  # Perplexity
-    ("r8_", "[A-Za-z0-9]{30,}", ("r8_",)),  # Replicate
+    ("r8_", _HAS_DIGIT_OR_CAPITAL + r"[\w-]{30,}", ("r8_",)),  # Replicate
     ("nvapi-", _HAS_DIGIT_OR_CAPITAL + r"[\w-]{30,}", ("nvapi-",)),  # NVIDIA
     ("fw_", _HAS_DIGIT_OR_CAPITAL + "[A-Za-z0-9]{20,}", ("fw_",)),  # Fireworks
     ("(?:AKIA|ASIA)", "[A-Z0-9]{16}(?![A-Za-z0-9])", ("AKIA", "ASIA")),  # AWS

@@ -45,8 +45,18 @@ class History(BaseModel):
     def _epoch_at(self, position: int) -> tuple[int, int, int | None]:
         return self.epochs[bisect_right(self.epochs, position, key=lambda epoch: epoch[0]) - 1]
 
+    def was_rolled_back(self, entry: Entry, theirs: ServerRow) -> bool:
+        """Whether the server lost the push that `entry` records, and has had no other since.
+
+        The row's position cannot tell, since a scrub or a clean-up job moves that without a push.
+        """
+        position, epoch = entry.xid or 0, theirs.pushed_in
+        return self.is_lost(position) and epoch is not None and epoch <= position
+
     def supersedes(self, mine: Record, entry: Entry, theirs: ServerRow) -> bool:
         """Whether this file's copy is known to be later than the server's."""
+        if self.was_rolled_back(entry, theirs):
+            return True
         position = entry.xid or 0
         is_lost = self.is_lost(position)
         if theirs.xid <= position:

@@ -34,7 +34,7 @@ class Verifier:
         self._history: History | None = None
 
     async def run(self, on_chunk: Callable[[], object]) -> None:
-        if self._repair and self._link.hello.epoch:
+        if self._link.hello.epoch:
             self._history = await History.of(self._link.server)
         for server, tables in self._link.routes():
             for table in tables:
@@ -48,6 +48,7 @@ class Verifier:
         """After the push: how many of the rows that a repair made pending now match."""
         after = VerifyReport()
         again = Verifier(self._link, after, repair=False)
+        again._history = self._history
         for server, tables in self._link.routes():
             for table in tables:
                 for ids in _in_chunks(self._queued[table.name], CHUNK_ROWS):
@@ -115,6 +116,8 @@ class Verifier:
     def _server_is_newer(self, row: wire.ServerRow, entry: outbox.Entry) -> bool:
         if entry.relation == "pulled":
             return row.xid > (entry.xid or 0)
+        if self._history and self._history.was_rolled_back(entry, row):
+            return False
         is_mine = entry.relation == "own" and row.belongs_to(self._link.hello.user)
         is_later_push = row.token != entry.revision and row.xid > (entry.xid or 0)
         return is_mine and is_later_push and not row.was_edited

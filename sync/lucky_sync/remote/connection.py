@@ -30,6 +30,8 @@ class ServerScrub(BaseModel):
     """The member whose rows it covers, or None for everyone's."""
     fingerprints: list[Fingerprint]
     is_finished: bool
+    created_at: str
+    """New if the scrub is run again on a restored server."""
 
 
 class Hello(BaseModel):

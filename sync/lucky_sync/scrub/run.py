@@ -216,17 +216,12 @@ async def catch_up(link: Link) -> None:
     The server lacks one that was made offline, or after it was restored from a backup.
     """
     database, user = link.database, link.hello.user
+    await _follow_teammates(link, [it for it in link.hello.scrubs if it.owner not in (None, user)])
     known = {scrub.id: scrub for scrub in await database.read(fingerprints.load)}
-    finished = set()
     for theirs in link.hello.scrubs:
-        if theirs.owner not in (None, user):
-            await _follow_teammate(link, theirs)
-            continue
-        scrub = known.setdefault(theirs.id, Scrub(theirs.id, theirs.fingerprints))
-        scrub.everyone |= theirs.owner is None
-        # Only the secret key can finish a scrub that it began.
-        if theirs.is_finished or (theirs.owner is None and not link.admin):
-            finished.add(theirs.id)
+        if theirs.owner in (None, user):
+            scrub = known.setdefault(theirs.id, Scrub(theirs.id, theirs.fingerprints))
+            scrub.everyone |= theirs.owner is None
     for scrub in known.values():
         scrubbing = Scrubbing(database, scrub)
         is_behind = not scrub.file_done or bool(link.admin and not scrub.threads_done)
@@ -234,7 +229,7 @@ async def catch_up(link: Link) -> None:
             await scrubbing.in_file()
             await scrubbing.in_synced_threads(link)
             await scrubbing.finish()
-        if scrub.id not in finished:
+        if not _is_done_on_server(link, scrub):
             try:
                 await scrubbing.on_server(link)
             except (RequestTooLarge, SyncPaused) as error:
@@ -243,23 +238,52 @@ async def catch_up(link: Link) -> None:
     link.server.scrubber = Scrubber(each for it in known.values() for each in it.fingerprints)
 
 
-async def _follow_teammate(link: Link, scrub: ServerScrub) -> None:
+def _is_done_on_server(link: Link, scrub: Scrub) -> bool:
+    """Whether the server has had as much of a scrub as this caller can give it."""
+    finished_by = {it.owner: it.is_finished for it in link.hello.scrubs if it.id == scrub.id}
+    if scrub.everyone and link.admin:
+        return finished_by.get(None, False)
+    # Only the secret key can finish a scrub that it began.
+    return None in finished_by or finished_by.get(link.hello.user, False)
+
+
+async def _follow_teammates(link: Link, scrubs: list[ServerScrub]) -> None:
     """A member's scrub covers their own rows, so only this file's copies of those follow it."""
-    database, scrubber = link.database, Scrubber(scrub.fingerprints)
-    name = f"followed_scrub:{scrub.id}:{scrub.owner}"
-    if not scrub.is_finished or await database.read(partial(state.get, key=name)):
+    database, followed = link.database, []
+    for scrub in scrubs:
+        name = f"followed_scrub:{scrub.id}:{scrub.owner}:{scrub.created_at}"
+        if scrub.is_finished and not await database.read(partial(state.get, key=name)):
+            await _scrub_copies(link, scrub)
+            followed.append(name)
+    if not followed:
         return
-    hits = await database.read(lambda db: rows.find(db, scrubber))
-    owned = set()
-    for table in {hit.key[0] for hit in hits}:
-        ids = [hit.key[1] for hit in hits if hit.key[0] == table]
-        found = await link.server.fetch(TABLES[table], ids)
-        owned |= {row.key for row in found.values() if row.owner == scrub.owner}
-
-    def replace(db: Connection) -> list[Hit]:
-        copies = [hit for hit in hits if hit.key in owned and outbox.entry(db, hit.key).relation]
-        return rows.replace(db, scrubber, copies)
-
-    if await database.write(replace):
+    # Even if no row had the secret: a pull during the scrub leaves it in free pages.
+    if await database.read(_has_teammates_rows):
         await _compact(database)
-    await database.write(partial(state.put, key=name, value=True))
+    await database.write(lambda db: [state.put(db, name, True) for name in followed])
+
+
+def _has_teammates_rows(db: Connection) -> bool:
+    sql = "SELECT 1 FROM lucky_ledger WHERE relation IN ('pulled', 'shared') LIMIT 1"
+    return db.execute(sql).fetchone() is not None
+
+
+async def _scrub_copies(link: Link, scrub: ServerScrub) -> None:
+    scrubber = Scrubber(scrub.fingerprints)
+
+    def find(db: Connection) -> dict[Hit, str | None]:
+        """Teammates' rows that hold the secret, each with its owner if the file knows that."""
+        sql = f"""SELECT owner FROM lucky_ledger
+            WHERE {outbox.ONE_ROW} AND relation IN ('pulled', 'shared')"""
+        entries = ((hit, db.execute(sql, hit.key).fetchone()) for hit in rows.find(db, scrubber))
+        return {hit: entry[0] for hit, entry in entries if entry}
+
+    hits = await link.database.read(find)
+    owned = {hit.key for hit, owner in hits.items() if owner == scrub.owner}
+    unsure = [hit.key for hit in hits if hit.key not in owned]
+    for table in {name for name, _ in unsure}:
+        ids = [row_id for name, row_id in unsure if name == table]
+        found = await link.server.fetch(TABLES[table], ids, blocked=set())
+        owned |= {row.key for row in found.values() if row.owner == scrub.owner}
+    if copies := [hit for hit in hits if hit.key in owned]:
+        await link.database.write(lambda db: rows.replace(db, scrubber, copies))
