@@ -38,7 +38,7 @@ def run_case(
     # A workflow that cannot answer is recorded as failed, and the search goes on.
     with store.transaction(), suppress(Unanswerable), invocation as run:
         run.fitness = {"score": 0}
-        answer = _follow_hand_offs(run, version.dsl, case.workflow_input, timeouts)
+        answer = follow_hand_offs(run, version.dsl, case.workflow_input, timeouts)
         run.output = run.actual_output = answer
         if answer == str(case.ground_truth):
             run.fitness = {"score": 1}
@@ -51,7 +51,7 @@ class Unanswerable(Exception):
     """The text that reached the solver has no value."""
 
 
-def _follow_hand_offs(run: Invocation, dsl: dict[str, Any], text: str, timeouts: Random) -> str:
+def follow_hand_offs(run: Invocation, dsl: dict[str, Any], text: str, timeouts: Random) -> str:
     nodes = {node["nodeId"]: node for node in dsl["nodes"]}
     node_id = dsl["entryNodeId"]
     run.message("user", {"text": text}, to_node_id=node_id)

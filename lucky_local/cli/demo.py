@@ -43,7 +43,8 @@ def demo(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run and record a small evolution. It needs no LLM or network."""
+    """Evolve a small workflow, and evaluate the winner. It needs no LLM or network."""
+    from lucky_local._demo.confirm import confirm
     from lucky_local._demo.runner import MADE_UP
     from lucky_local._demo.search import Search
 
@@ -58,10 +59,18 @@ def demo(
         search.run(lambda: tell(_latest_generation(store, run_id)))
         summary = _summary(store, run_id)
         tell(_outcome(summary))
+        held_out = None
+        if summary["status"] == "completed":
+            tell(
+                "\nIs the gain real? Evaluating the winner on questions that the search never saw."
+            )
+            held_out = confirm(store, summary["first_version_id"], summary["best_version_id"])
+            tell(f"\n{held_out}")
         report = _sync(store, db) if sync else None
         path = store.path
     if as_json:
-        output.as_json({"db": str(path or db), **summary, "sync": report})
+        evaluation = held_out and {"means": held_out.means, "comparison": held_out.comparison}
+        output.as_json({"db": str(path or db), **summary, "held_out": evaluation, "sync": report})
     else:
         if report:
             sync_output.print_sync(report)
@@ -127,14 +136,19 @@ def _outcome(summary: dict[str, Any]) -> str:
 
 
 def _suggest(summary: dict[str, Any], db: str, has_synced: bool) -> None:
-    steps = [("See it in a browser", "ui"), ("The generations", f"runs {summary['run_id']}")]
+    from lucky_local._demo.cases import HELD_OUT_NAME
+
+    steps = [("See it in a browser", "ui")]
+    if summary["status"] == "completed":
+        steps.append(("The scores", f"results {HELD_OUT_NAME}"))
+    steps.append(("The generations", f"runs {summary['run_id']}"))
     if summary["best_version_id"]:
         first, best = short(summary["first_version_id"]), short(summary["best_version_id"])
         steps.append(("One invocation", f"show {summary['example_invocation_id']}"))
         steps.append(("The winner's ancestors", f"lineage {best}"))
         if first != best:
             steps.append(("What it changed", f"diff {first} {best}"))
-            steps.append(("Is the gain real?", f"compare {first} {best}"))
+            steps.append(("The cases that it won", f"compare {first} {best}"))
     steps.append(("Where the money went", "cost --by node"))
     if not has_synced:
         steps.append(("What a sync would send", "status"))

@@ -23,6 +23,8 @@ def test_the_demo_improves_in_a_file_of_its_own_and_its_advice_works(command, mo
     ]
     results = {line.split()[0]: command(*shlex.split(line)).out for line in advice[1:]}
     assert advice[0] == f"ui --db {Path('.lucky/demo.db')}"
+    assert "evolved is better" in printed
+    assert "within_a_tenth" in results["results"]
     assert "B is better" in results["compare"]
     assert "(retry, attempt 2)" in results["show"]
     assert "crossover" in results["lineage"]
@@ -35,25 +37,27 @@ def test_the_demo_improves_in_a_file_of_its_own_and_its_advice_works(command, mo
         assert best == sorted(set(best))
         operations = {version.operation for version in store.list_versions()}
         assert operations == {"init", "mutation", "crossover", "immigrant"}
-        invocations = store.list_invocations()
+        invocations = store.list_invocations(run_id=run.run_id)
         assert {row.status for row in invocations} == {"completed", "failed"}
         assert all(row.score == (row.actual_output == row.expected_output) for row in invocations)
         assert {"SUPERVISOR_ALLOWED", "SUPERVISOR_BLOCKED"} <= {
             audit.event_type for audit in store.audits.list()
         }
         assert store.sync_status().last_sync is None
+        rows = store.results(cases.HELD_OUT_NAME, cases=True, versions=["evolved"]).rows
+        assert len(rows) == len(cases.HELD_OUT_CASES)
+        assert all(row.scores["correct"] == (row.answer == str(row.expected)) for row in rows)
 
 
 def test_the_right_rules_give_every_expected_answer():
-    for case in cases.CASES:
-        text = case["workflow_input"]
+    for text, expected in map(dict.values, cases.CASES + cases.HELD_OUT_CASES):
         for node in breeding.dsl_of(
             frozenset(rules.RULES["reader"]) | set(rules.RULES["translator"])
         )["nodes"][:2]:
             prompt = node["systemPrompt"].replace("Remove every full stop.", "")
             text = rules.follow(node["nodeId"], prompt, text)
         value = rules.calculate(rules.expression(text), with_precedence=True)
-        assert round(value, 2) == case["ground_truth"]
+        assert round(value, 2) == expected
 
 
 def test_a_second_demo_adds_a_run_on_the_same_cases_in_the_file_named(file_store, command):
@@ -62,6 +66,9 @@ def test_a_second_demo_adds_a_run_on_the_same_cases_in_the_file_named(file_store
     assert not Path(".lucky").exists()
     found = file_store.compare(first["best_version_id"], second["best_version_id"])
     assert found.tied == found.cases == len(cases.CASES)
+    assert first["held_out"] == second["held_out"]
+    answered = file_store.list_invocations(wf_version_id="evolved", status="completed")
+    assert len(answered) == len({row.dataset_record_id for row in answered}) > 20
 
 
 @contextmanager
