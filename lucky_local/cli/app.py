@@ -1,13 +1,13 @@
-"""The list of commands. To add one, write a module that has an `app`, and name it below."""
+"""The list of commands. To add one, write a module that has an `app`, and name it in both lists."""
 
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from lucky_local.cli import output
 
-# In the order of `lucky --help`.
 _MODULES = (
     "demo",
     "ui",
@@ -40,8 +40,34 @@ _MODULES = (
     "prune",
 )
 
+# The sections of `lucky --help`.
+_COMMANDS_BY_JOB = {
+    "Try it": "demo ui",
+    "Evaluate": "datasets versions results compare",
+    "Look at what was recorded": "workflows invocations show cost traces threads audits",
+    "Follow an optimiser": "runs lineage diff",
+    "Share with a team": "remote login logout status sync pull verify conflicts",
+    "Keep secrets": "privacy scrub",
+    "Look after the file": "doctor cleanup backup export import delete prune",
+}
+
+
+class _GroupedByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, names in _COMMANDS_BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), self.commands[name].get_short_help_str(limit=200))
+                        for name in names.split()
+                    ]
+                )
+
+
 app = typer.Typer(
-    help="Record agent workflows in one SQLite file, and sync them to your team's Supabase.",
+    cls=_GroupedByJob,
+    help="Evaluate, record and optimise LLM agents in one SQLite file, and share it with a team.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # it would print local variables, and so keys

@@ -1,10 +1,13 @@
 """What holds for one command holds for the others."""
 
+import re
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 from lucky_local._core.formatting import dollars, duration, short
+from lucky_local.cli.app import app
 
 
 @pytest.fixture
@@ -17,6 +20,13 @@ def version(file_store):
     with file_store.invocation("wfi_1", made, dataset_record_id=case.dataset_record_id):
         pass
     return made.wf_version_id
+
+
+def test_help_lists_every_command_once_under_its_job(command):
+    text = command("--help").out
+    listed = re.findall(r"^  ([a-z]+)  ", text, re.MULTILINE)
+    assert sorted(listed) == sorted(get_command(app).commands)
+    assert re.search(r"^Evaluate:\n  datasets ", text, re.MULTILINE)
 
 
 def test_an_export_takes_prefixes(file_store, version, command):
