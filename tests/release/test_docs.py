@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,12 @@ def test_every_command_and_flag_is_documented():
         *(flag for line in commands().values() for flag in re.findall(r"--[\w-]+", line)),
     }
     assert sorted(word for word in wanted if word not in MANUAL) == []
+
+
+def test_the_reference_is_up_to_date():
+    """If not, run `python scripts/generate_reference.py`."""
+    generated = runpy.run_path(ROOT / "scripts" / "generate_reference.py")["generated"]()
+    assert (ROOT / "docs" / "reference.md").read_text("utf-8") == generated
 
 
 def test_every_public_name_is_documented():

@@ -25,7 +25,7 @@ def methods(owner):
         if isinstance(member, Namespace | AsyncNamespace):
             yield from methods(type(member))
         elif member is not None:
-            yield member
+            yield member.fget if isinstance(member, property) else member
 
 
 def test_the_generated_methods_are_up_to_date():
