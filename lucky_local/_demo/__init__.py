@@ -1,1 +1,1 @@
-"""A small evolution and evaluation that really run, with no LLM or network. It uses the public API alone."""
+"""A small evolution and evaluation that need no LLM or network. They use only the public API."""

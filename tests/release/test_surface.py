@@ -1,11 +1,16 @@
 """A program written against a release keeps working in every later one."""
 
 import inspect
+import re
 from pathlib import Path
+
+import pytest
 
 import lucky_local
 from lucky_local._core.namespace import AsyncNamespace, Namespace
-from tests.release.surface import listing
+from tests.release.surface import commands, listing, python_surface
+
+RELEASED = sorted(Path(__file__).with_name("formats").glob("surface-*.txt"))
 
 
 def test_public_names_and_commands_are_as_pinned():
@@ -14,6 +19,25 @@ def test_public_names_and_commands_are_as_pinned():
     A line of that file may grow, with optional parameters or more fields. None may go.
     """
     assert listing() == Path(__file__).with_name("surface.txt").read_text()
+
+
+def parts(detail):
+    """Each parameter with its default, each flag, or each field."""
+    return re.split(r", (?![^(]*\))", detail[1:-1]) if detail.startswith("(") else detail.split()
+
+
+@pytest.mark.parametrize("release", RELEASED, ids=lambda path: path.stem)
+def test_all_that_a_release_had_is_still_there_and_nothing_new_is_required(release):
+    now = python_surface() | commands()
+    for line in release.read_text().splitlines():
+        name = max((name for name in now if f"{line} ".startswith(f"{name} ")), key=len)
+        old, new = (list(filter(None, parts(x))) for x in (line[len(name) + 1 :], now[name]))
+        assert [part for part in new if part in old] == old, line
+        if now[name].startswith("("):
+            added = [part for part in new if part not in old and part != "*"]
+            assert all("=" in part for part in added), line
+            positional = old[: old.index("*")] if "*" in old else old
+            assert new[: len(positional)] == positional, line
 
 
 def test_public_modules_are_these():
