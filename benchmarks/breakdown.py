@@ -19,12 +19,7 @@ def measure(quick):
             "sql": lambda: replay.blocking(folder, alone[0]),
             "plain": lambda: baselines.plain_sqlite(folder, units),
             "sql in a crowd": lambda: asyncio.run(replay.in_tasks(folder, crowd)),
-            "session": lambda: baselines.sqlmodel_session(folder, units // 2),
             "awaited": lambda: asyncio.run(in_tasks(empty_file(folder), 1, units)),
-            "sql awaited": lambda: asyncio.run(replay.in_tasks(folder, alone)),
-            "async session": lambda: asyncio.run(
-                baselines.sqlmodel_async_session(folder, units // 4)
-            ),
         }
         rates = dict(zip(contenders, alternate(rounds, *contenders.values()), strict=True))
     times = {name: [1e6 / rate for rate in taken] for name, taken in rates.items()}
@@ -37,10 +32,6 @@ def measure(quick):
     ):
         added = [a - b for a, b in zip(times[more], times[less], strict=True)]
         yield Comparison(f"One write: {part}", "", "µs", added, [])
-    for name, ours, against, theirs in (
-        ("Our SQL alone, blocking", "sql", "plain `sqlite3`", "plain"),
-        ("Our SQL alone, one task", "sql awaited", "SQLModel `AsyncSession`", "async session"),
-        ("Our SQL alone, 64 tasks", "sql in a crowd", "plain `sqlite3`", "plain"),
-        ("Plain `sqlite3`", "plain", "SQLModel `Session`", "session"),
-    ):
-        yield Comparison(name, against, UNIT, rates[ours], rates[theirs])
+    for how, ours in (("blocking", "sql"), ("64 tasks", "sql in a crowd")):
+        name = f"Our SQL alone, {how}"
+        yield Comparison(name, "plain `sqlite3`", UNIT, rates[ours], rates["plain"])

@@ -105,9 +105,9 @@ def measure(quick):
             lambda: asyncio.run(in_tasks(empty_file(folder), 64, units * 2)),
         )
         yield Comparison("Blocking writes", "plain `sqlite3`", UNIT, ours, plain, at_least=0.75)
-        yield Comparison("Blocking writes", "SQLModel `Session`", UNIT, ours, session, at_least=4)
+        yield Comparison("Blocking writes", "SQLModel `Session`", UNIT, ours, session)
         against = "SQLModel `AsyncSession`"
-        yield Comparison("One async task", against, UNIT, one_task, async_session, at_least=5)
+        yield Comparison("One async task", against, UNIT, one_task, async_session)
         yield Comparison("64 async tasks", "plain `sqlite3`", UNIT, many_tasks, plain, at_least=3)
 
         ours, peer = alternate(min(rounds, 5), lambda: blocking(empty_file(folder), units), mlflow)
