@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lucky_local import InvalidInput, Occurrence, ScrubReport
+from lucky_local import InvalidInput, NotFound, Occurrence, ScrubReport
 from lucky_local.cli import output, sync_output
 from lucky_local.cli.options import EXIT_INCOMPLETE, Db, Json, open_store
 
@@ -34,7 +34,11 @@ def scrub(
             "standard input, so that it stays out of your shell's history.",
             "secret",
         )
-    with open_store(db) as store:
+    try:
+        store = open_store(db)
+    except NotFound as error:
+        raise NotFound(f"{error} To scrub the server alone, use --db :memory:") from None
+    with store:
         secret = _read_secret()
 
         def run(dry_run: bool) -> ScrubReport:

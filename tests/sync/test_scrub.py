@@ -222,6 +222,17 @@ def test_a_resend_does_not_claim_to_redact_what_the_server_keeps(mine, server, p
     assert not any(CORE.encode() in request.body for request in proxy.requests)
 
 
+def test_an_admin_without_a_file_scrubs_the_server(mine, server, lucky):
+    mine.store.feedback.create(content=CORE)
+    mine.sync()
+    options = {"env": server.settings(), "input": CORE}
+    assert "--db :memory:" in lucky("scrub", code=1, **options).stderr
+    assert "1 on the server" in lucky("scrub", "--db", ":memory:", **options).stdout
+    assert not server_has_it(server)
+    assert mine.verify().matches
+    assert traces_in(mine.path) == []
+
+
 def test_it_reaches_rows_that_only_the_server_has(mine, my_other, server):
     leak(my_other.store)
     my_other.sync()
