@@ -42,6 +42,7 @@ def admin_api(server, proxy):
 
     def handle(request):
         assert request.headers["apikey"] == server.secret_key
+        assert request.headers["authorization"] == f"Bearer {server.secret_key}"
         asked = json.loads(request.body)
         credentials = {"email": asked.get("email", new_address()), "password": asked["password"]}
         user_id = server.request("POST", "/auth/v1/signup", json=credentials).json()["user"]["id"]
@@ -91,6 +92,14 @@ def test_an_unconfirmed_or_reset_account_loses_its_earlier_password(
     assert "is now a member" in added.out
     terminal("login", lines=[email, PASSWORD], code=1)
     terminal("login", lines=[email, password_in(added)])
+
+
+@pytest.mark.parametrize(("status", "code"), [(403, "bad_jwt"), (404, "not_found")])
+def test_an_admin_api_that_refuses_points_to_the_dashboard(terminal, proxy, status, code):
+    proxy.on("/auth/v1/admin/users", refusal(status, code))
+    failed = terminal("remote", "add-member", new_address(), code=1)
+    assert "Authentication > Users" in failed.err
+    assert failed.out == ""
 
 
 def test_the_password_is_printed_even_if_the_next_step_fails(terminal, admin_api, proxy):

@@ -82,11 +82,12 @@ async def _set_new_password(
             else:
                 await admin.create_user({**attributes, "email": email})
         except AuthRefused as error:
-            if error.status != 404:
+            if error.status not in (401, 403, 404):
                 raise
             raise NotFound(
-                f"This server has no admin API to set up an account with. If {email} has none "
-                "yet, ask them to run `lucky login --sign-up` and to confirm the address."
+                f"The server has no admin API, or it refuses the secret key ({error}). Set up a "
+                f"confirmed account for {email} under Authentication > Users in the dashboard, or "
+                "ask them to run `lucky login --sign-up`. Then run this command again."
             ) from None
     return password
 
