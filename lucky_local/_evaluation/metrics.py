@@ -1,6 +1,6 @@
 """Which metrics a set of attempts has, and which of them to use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from lucky_local._evaluation.outcomes import FITNESS, ByCase
 from lucky_local._evaluation.scores import MEASURES
@@ -16,6 +16,17 @@ def score_names(versions: Iterable[ByCase]) -> list[str]:
             for attempt in attempts:
                 names.update(attempt.scores)
     return sorted(names, key=lambda name: (name != FITNESS, name))
+
+
+def choose(metric: str | None, versions: Sequence[ByCase]) -> tuple[str, list[str]]:
+    """The metric to rank by, and the scores to show, less a fitness that only repeats a score."""
+    names = score_names(versions)
+    if metric is not None:
+        metric = checked(metric, names)
+    if metric != FITNESS and (behind := behind_fitness(versions)):
+        names.remove(FITNESS)
+        metric = metric or most_common(behind)
+    return metric or next(iter(names), FITNESS), names
 
 
 def checked(metric: str, names: list[str]) -> str:

@@ -26,16 +26,15 @@ FITNESS = "fitness"
 _INVALID = -math.inf  # stands for every score that is NaN, infinite or too large
 _FAILED = ("failed", "rolled_back")
 
-# Names have no control characters, so these two can separate them.
-_NAMED_SCORES = f"""(SELECT group_concat(name || char(31) || value, char(30))
-    FROM "InvocationScore" WHERE wf_invocation_id = "WorkflowInvocation".wf_invocation_id
-    AND value IS NOT NULL AND {IS_LATEST_SQL})"""
-_NOT_REUSED = "json_extract(extras, '$.lucky_evaluate.reused') IS NULL"
+FITNESS_SQL = f"coalesce({SCORE_SQL}, CASE WHEN {INVALID_SCORE_SQL} THEN -9e999 END)"
+NOT_REUSED_SQL = """(instr(extras, '"reused"') = 0
+    OR json_extract(extras, '$.lucky_evaluate.reused') IS NULL)"""
+"""Searching the text first spares parsing it."""
 # Going through the rowids reads the file in order, which is twice as fast as in order of case. The
 # plus keeps SQLite from walking the whole index by version to save the sort.
 _INVOCATIONS = f"""SELECT wf_version_id, coalesce(dataset_record_id, wf_invocation_id),
         wf_invocation_id, status, {invocation_interrupted_sql()}, start_time, end_time,
-        coalesce({SCORE_SQL}, CASE WHEN {INVALID_SCORE_SQL} THEN -9e999 END), {{named_scores}},
+        {FITNESS_SQL}, {{named_scores}},
         json_extract(extras, '$.lucky_evaluate.repeat'),
         json_extract(extras, '$.lucky_evaluate.stop_early'), {COST_COLUMNS_SQL}
     FROM "WorkflowInvocation"
@@ -83,6 +82,13 @@ class Outcome(NamedTuple):
         return self.failed or self.value is not None
 
 
+def named_scores_sql(condition: str) -> str:
+    """An invocation's scores as one text, separated by control characters, which no name has."""
+    return f"""(SELECT group_concat(name || char(31) || coalesce(value, ''), char(30))
+        FROM "InvocationScore"
+        WHERE wf_invocation_id = "WorkflowInvocation".wf_invocation_id AND {condition})"""
+
+
 def attempts_by_version(
     db: Connection,
     condition: str,
@@ -98,8 +104,8 @@ def attempts_by_version(
     """
     sql = _INVOCATIONS.format(
         condition=condition,
-        named_scores=_NAMED_SCORES if named_scores else "NULL",
-        reuse="1" if in_run else _NOT_REUSED,
+        named_scores=named_scores_sql(IS_LATEST_SQL) if named_scores else "NULL",
+        reuse="1" if in_run else NOT_REUSED_SQL,
     )
     for version_id, found in groupby(db.execute(sql, parameters), itemgetter(0)):
         yield _of_version(version_id, found)
@@ -127,7 +133,7 @@ def _of_version(version_id: str, found: Iterable[Any]) -> VersionAttempts:
             if (case, repeat) in repeats:
                 continue
             repeats.add((case, repeat))
-        scores = _scores(fitness, named)
+        scores = parse_scores(fitness, named)
         seconds = (TIME.decode(end) - TIME.decode(start)).total_seconds() if end else None
         by_case[case].append(Attempt(key, status, scores, cost, seconds, bool(early)))
     return VersionAttempts(version_id, dict(by_case), total(costs))
@@ -138,17 +144,23 @@ _cost = lru_cache(256)(Cost._make)
 
 
 @lru_cache(256)
-def _scores(fitness: float | None, named: str | None) -> Mapping[str, float]:
+def parse_scores(fitness: float | None, named: str | None) -> Mapping[str, float]:
     """Each name's mean over its authors. A score that is named "fitness" replaces the column."""
     scores = {} if fitness is None else {FITNESS: fitness}
     by_name: dict[str, list[float]] = {}
     for entry in named.split("\x1e") if named else ():
         name, _, text = entry.partition("\x1f")
-        value = SCORE_VALUE.decode(text)
-        by_name.setdefault(name, []).append(value if _is_valid(value) else _INVALID)
+        if text:  # otherwise the score does not apply
+            value = SCORE_VALUE.decode(text)
+            by_name.setdefault(name, []).append(value if _is_valid(value) else _INVALID)
     for name, values in by_name.items():
         scores[name] = sum(values) / len(values)
     return scores
+
+
+def repeats_a_name(named: str) -> bool:
+    names = [entry.partition("\x1f")[0] for entry in named.split("\x1e")]
+    return len(set(names)) < len(names)
 
 
 def _is_valid(score: float) -> bool:

@@ -6,27 +6,38 @@ luck: the range of the scores divided by the square root of the version's number
 
 import math
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
-from lucky_local._evaluation.outcomes import Attempt, cost_of_one_pass, mean, outcome
+from lucky_local._evaluation.outcomes import Attempt, Outcome, cost_of_one_pass, mean, outcome
+from lucky_local._recording.invocation_costs import Cost
 
 
-class Tally:
-    """How one version did on its cases, by one metric."""
+class Standing:
+    """How one version did by one metric, from its outcome on each case that it ran."""
 
-    def __init__(self, wf_version_id: str, cases: Collection[list[Attempt]], metric: str) -> None:
-        tested = [each for attempts in cases if (each := outcome(attempts, metric)).is_tested]
+    def __init__(self, wf_version_id: str, outcomes: Collection[Outcome], pass_cost: Cost) -> None:
         self.wf_version_id = wf_version_id
-        self.pass_cost = cost_of_one_pass(cases)
-        self.case_cost = self.pass_cost.usd_cost / max(len(cases), 1)
-        self.tested = len(tested)
-        self.values = [value for value, _ in tested if value is not None]
-        self.passed = [value for value, failed in tested if value is not None and not failed]
-        self.failed = self.tested - len(self.passed)
+        self.pass_cost = pass_cost
+        self.case_cost = pass_cost.usd_cost / max(len(outcomes), 1)
+        self.values = [each.value for each in outcomes if each.value is not None]
+        self.failed = sum(map(attrgetter("failed"), outcomes))
+        self.passed = self.values
+        if self.failed:
+            self.passed = [value for value, failed in outcomes if value is not None and not failed]
+        self.tested = len(self.passed) + self.failed
         self.mean = mean(self.values)
 
 
-T = TypeVar("T", bound=Tally)
+class Tally(Standing):
+    """A `Standing` from the version's attempts on each case."""
+
+    def __init__(self, wf_version_id: str, cases: Collection[list[Attempt]], metric: str) -> None:
+        found = [outcome(attempts, metric) for attempts in cases]
+        super().__init__(wf_version_id, found, cost_of_one_pass(cases))
+
+
+T = TypeVar("T", bound=Standing)
 
 
 def ranked(tallies: Sequence[T], *, minimize: bool = False) -> list[T]:
@@ -41,7 +52,7 @@ def ranked(tallies: Sequence[T], *, minimize: bool = False) -> list[T]:
     failure = min(0.0, 2 * lowest)
     spread = highest - (failure if any(each.failed for each in tallies) else lowest)
 
-    def order(tally: Tally) -> tuple[bool, float, int, int, float, str]:
+    def order(tally: Standing) -> tuple[bool, float, int, int, float, str]:
         merit = 0.0
         if tally.values:
             points = sign * math.fsum(tally.passed) + failure * tally.failed

@@ -4,7 +4,8 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ from lucky_local._core.operation import store_method
 from lucky_local._core.spreadsheet import Cells
 from lucky_local._datasets.cases import CaseSet, cases_of
 from lucky_local._evaluation import metrics, outcomes, significance, splits
+from lucky_local._evaluation.bulk_outcomes import VersionCases, cases_by_version
 from lucky_local._evaluation.case_results import CaseResult, case_results
-from lucky_local._evaluation.outcomes import FITNESS, ByCase
-from lucky_local._evaluation.ranking_rule import Tally, ranked
+from lucky_local._evaluation.outcomes import Outcome
+from lucky_local._evaluation.ranking_rule import Standing, ranked
 from lucky_local._evaluation.scores import MEASURES
 from lucky_local._recording import version_names
 from lucky_local._recording.workflows import VERSIONS
@@ -157,27 +159,72 @@ def results(
     """
     page_bounds(limit, offset)
     case_set = cases_of(db, dataset, dataset_version_id)
-    attempts = _attempts(db, case_set, versions)
-    ran = {case for by_case in attempts.values() for case in by_case}
-    chosen = splits.select(splits.of_dataset(db, case_set), ran, split)
-    attempts = {
-        key: kept for key, each in attempts.items() if (kept := outcomes.only(each, chosen))
-    }
+    table = results_table(db, case_set, split, metric, minimize, versions)
+    if not cases:
+        return table.summary
+    return replace(table.summary, rows=table.rows(db, table.case_ids[offset:][:limit]))
+
+
+@dataclass(frozen=True)
+class ResultsTable:
+    """A `summary`, with what it was made from: each version's outcome on each case, by its metric.
+
+    `case_ids` are those of the split, in order. `case_costs` has each version's cost of one case.
+    """
+
+    summary: Results
+    case_set: CaseSet
+    case_ids: list[str]
+    outcomes: dict[str, dict[str, Outcome]]
+    case_costs: dict[str, float]
+
+    def rows(
+        self, db: Connection, case_ids: Sequence[str], version_ids: Sequence[str] | None = None
+    ) -> list[CaseResult]:
+        """Of all versions, best first, unless some are given."""
+        summary = self.summary
+        order = version_ids or [each.wf_version_id for each in summary.versions]
+        return case_results(db, self.case_set, case_ids, order, summary.metric, summary.score_names)
+
+
+def results_table(
+    db: Connection,
+    case_set: CaseSet,
+    split: str | None,
+    metric: str | None,
+    minimize: bool | None,
+    versions: Sequence[WorkflowVersion | str] | None,
+) -> ResultsTable:
+    found = _cases_by_version(db, case_set, versions)
+    ran = chain.from_iterable(each.cases for each in found.values())
+    chosen = splits.select(splits.of_dataset(db, case_set), set(ran), split)
     case_ids = [case for case in case_set.ids(db) if case in chosen]
+    wanted = set(case_ids)
+    found = {key: kept for key, each in found.items() if (kept := each.only(wanted)).cases}
 
-    names = metrics.score_names(attempts.values())
-    if metric is not None:
-        metric = metrics.checked(metric, names)
-    if metric != FITNESS and (behind := metrics.behind_fitness(attempts.values())):
-        names.remove(FITNESS)
-        metric = metric or metrics.most_common(behind)
-    metric = metric or next(iter(names), FITNESS)
+    metric, names = metrics.choose(metric, [each.examples for each in found.values()])
     minimize = outcomes.is_minimized(metric, minimize)
-
-    best_first = _ranked_versions(db, attempts, names, metric, minimize, len(case_ids))
-    page = case_ids[offset:][:limit]
-    order = [each.wf_version_id for each in best_first]
-    return Results(
+    by_version = {key: each.outcomes(metric) for key, each in found.items()}
+    standings = [Standing(key, by_version[key].values(), found[key].pass_cost) for key in found]
+    labels = version_names.name_of(db, found)
+    best_first = []
+    for standing in ranked(standings, minimize=minimize):
+        key, by_metric = standing.wf_version_id, summarize(standing, metric)
+        result = VersionResult(
+            wf_version_id=key,
+            name=labels.get(key),
+            workflow_id=str(rows.require(db, VERSIONS, key)["workflow_id"]),
+            **vars(by_metric),
+            untested=len(case_ids) - standing.tested,
+            scores={
+                name: by_metric if name == metric else _summarize_other(key, found[key], name)
+                for name in names
+            },
+            **standing.pass_cost._asdict(),
+            mean_seconds=found[key].mean_seconds,
+        )
+        best_first.append(result)
+    summary = Results(
         dataset=case_set.dataset.name,
         dataset_version_id=case_set.dataset_version_id,
         split=chosen.split,
@@ -187,54 +234,28 @@ def results(
         score_names=names,
         cases=len(case_ids),
         versions=best_first,
-        rows=case_results(db, case_set, page, order, metric, names) if cases else None,
+        rows=None,
     )
+    case_costs = {each.wf_version_id: each.case_cost for each in standings}
+    return ResultsTable(summary, case_set, case_ids, by_version, case_costs)
 
 
-def _attempts(
+def _cases_by_version(
     db: Connection, cases: CaseSet, versions: Sequence[WorkflowVersion | str] | None
-) -> dict[str, ByCase]:
+) -> dict[str, VersionCases]:
     condition, parameters = cases.condition("dataset_record_id")
     if versions is not None:
         given = [versions] if isinstance(versions, str | WorkflowVersion) else versions
         condition += " AND wf_version_id IN (SELECT value FROM json_each(?))"
         parameters += (json.dumps([version_names.resolve(db, each) for each in given]),)
-    found = outcomes.attempts_by_version(db, condition, parameters)
-    return {each.wf_version_id: each.by_case for each in found}
+    return cases_by_version(db, condition, parameters)
 
 
-def _ranked_versions(
-    db: Connection,
-    attempts: dict[str, ByCase],
-    score_names: list[str],
-    metric: str,
-    minimize: bool,
-    cases: int,
-) -> list[VersionResult]:
-    tallies = [Tally(key, by_case.values(), metric) for key, by_case in attempts.items()]
-    labels = version_names.name_of(db, attempts)
-    found = []
-    for tally in ranked(tallies, minimize=minimize):
-        key, ran = tally.wf_version_id, attempts[tally.wf_version_id].values()
-        chosen = summarize(tally, metric)
-        result = VersionResult(
-            wf_version_id=key,
-            name=labels.get(key),
-            workflow_id=str(rows.require(db, VERSIONS, key)["workflow_id"]),
-            **vars(chosen),
-            untested=cases - tally.tested,
-            scores={
-                name: chosen if name == metric else summarize(Tally(key, ran, name), name)
-                for name in score_names
-            },
-            **tally.pass_cost._asdict(),
-            mean_seconds=outcomes.mean_seconds(ran),
-        )
-        found.append(result)
-    return found
+def _summarize_other(wf_version_id: str, cases: VersionCases, name: str) -> MetricSummary:
+    return summarize(Standing(wf_version_id, cases.outcomes(name).values(), cases.pass_cost), name)
 
 
-def summarize(tally: Tally, metric: str) -> MetricSummary:
+def summarize(tally: Standing, metric: str) -> MetricSummary:
     is_pass_fail = metric not in MEASURES and set(tally.values) <= {0, 1}
     interval = significance.pass_rate_interval if is_pass_fail else significance.interval
     return MetricSummary(tally.mean, interval(tally.values), len(tally.values), tally.failed)

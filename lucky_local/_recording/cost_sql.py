@@ -63,6 +63,16 @@ def invocation_cost(invocation: str) -> str:
     return _or_pruned(invocation, _cost(invocation), "usd_cost")
 
 
+def cost_without_nodes(invocation: str) -> str:
+    """A quick `invocation_cost` of a row that never had nodes and has no marks. Otherwise NULL."""
+    is_its = f"wf_invocation_id = {invocation}.wf_invocation_id"
+    return f"""CASE WHEN coalesce({invocation}.estimated_usd_cost, 0) = 0
+        AND coalesce({invocation}.unknown_cost_calls, 0) = 0
+        AND NOT EXISTS (SELECT 1 FROM "NodeInvocation" WHERE {is_its})
+        AND NOT EXISTS (SELECT 1 FROM lucky_pruned_costs WHERE {is_its})
+        THEN max({invocation}.usd_cost, 0.0) END"""
+
+
 def estimated_cost(invocation: str) -> str:
     """The dollars of `invocation_cost` that are estimates."""
     estimated = _mark(invocation, NODES_ESTIMATED_COST, "estimated_usd_cost")
