@@ -19,7 +19,6 @@ _SHOWN_AT = {
     "EvolutionRun": ("/run", "id", "run_id"),
     "Generation": ("/run", "id", "run_id"),
     "DataSet": ("/dataset", "id", "dataset_id"),
-    "DatasetVersion": ("/dataset", "id", "dataset_id"),
     "DatasetRecord": ("/case", "id", "dataset_record_id"),
     "task_audits": ("/audits", "task", "task_id"),
 }
@@ -36,6 +35,8 @@ def find(context: PageContext) -> Response:
 
 
 def _address(found: Found) -> str:
+    if found.table == "DatasetVersion":
+        return url("/dataset", id=found.row.dataset_id, version=found.id)
     if found.table in _SHOWN_AT:
         path, parameter, column = _SHOWN_AT[found.table]
         if value := getattr(found.row, column):

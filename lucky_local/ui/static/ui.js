@@ -67,43 +67,6 @@ async function refresh() {
 }
 setTimeout(refresh, 1000);
 
-// The lineage: pointing at a version, or moving to it, shows its parents and children.
-
-function trace(dot) {
-  const figure = dot.closest(".lineage");
-  const dots = all("a.dot", figure);
-  const parents = (child) => child.dataset.parents.split(" ").filter(Boolean).map((n) => dots[n]);
-  const at = (one) => ["cx", "cy"].map((name) => parseFloat(one.lastChild.getAttribute(name)));
-  const curve = ([x1, y1], [x2, y2]) =>
-    `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
-  const children = dots.filter((other) => parents(other).includes(dot));
-  const lines = [
-    ...parents(dot).map((parent) => curve(at(parent), at(dot))),
-    ...children.map((child) => curve(at(dot), at(child))),
-  ];
-  figure.querySelector(".pointed").setAttribute("d", lines.join(""));
-}
-
-function neighbour(dot, key) {
-  const across = (one) => one.lastChild.getAttribute("cx");
-  const columns = [...Map.groupBy(all("a.dot"), across).values()];
-  const column = columns.findIndex((dots) => dots.includes(dot));
-  const row = columns[column].indexOf(dot);
-  const [right, down] =
-    { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[key] ?? [];
-  const dots = columns[column + right];
-  return dots?.[Math.min(row + down, dots.length - 1)];
-}
-
-function point({ target }) {
-  const mark = target.closest?.("a.dot, .column");
-  if (!mark) return;
-  mark.closest("figure").querySelector(".readout").textContent = mark.textContent;
-  if (mark.matches("a.dot")) trace(mark);
-}
-addEventListener("pointerover", point);
-addEventListener("focusin", point);
-
 // The keyboard.
 
 function moveThroughRows(step) {
@@ -120,14 +83,7 @@ addEventListener("keydown", (event) => {
     if (key === "Escape") target.blur();
     return;
   }
-  if (target.matches("a.dot") && key.startsWith("Arrow")) {
-    const next = neighbour(target, key);
-    if (next) {
-      all("a.dot[tabindex='0']").forEach((dot) => (dot.tabIndex = -1));
-      next.tabIndex = 0;
-      next.focus();
-    }
-  } else if (key === "/") all("input[type=search]").at(-1).focus();
+  if (key === "/") all("input[type=search]").at(-1).focus();
   else if (key === "j" || key === "k") moveThroughRows(key === "j" ? 1 : -1);
   else if (key === "[") document.querySelector("a[rel=prev]")?.click();
   else if (key === "]") document.querySelector("a[rel=next]")?.click();
