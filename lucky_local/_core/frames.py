@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from lucky_local._core.extras import needs_extra
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import refuse
 from lucky_schema.tables import Row, WorkflowInvocation
@@ -17,11 +18,8 @@ def to_pandas(rows: Iterable[Any]) -> "pandas.DataFrame":
 
     Invocations also get `score` and `answer`. JSON values stay dicts and lists. It needs pandas.
     """
-    try:
+    with needs_extra("pandas", "to_pandas()"):
         import pandas
-    except ImportError as error:
-        message = "to_pandas() needs pandas. Install it with `pip install pandas`."
-        raise ImportError(message, name=error.name) from error
     if isinstance(rows, Row | Mapping | str) or not isinstance(rows, Iterable):
         refuse("rows", "a list of rows", rows)
     return pandas.DataFrame([_record(row) for row in rows])

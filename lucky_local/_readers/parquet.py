@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lucky_local._core.extras import install_advice
 from lucky_local._readers import frames, grid
 from lucky_local._readers.columns import NamedRows
 from lucky_local._readers.text import open_binary
@@ -12,8 +13,7 @@ def read(path: Path, header: bool) -> NamedRows:
     try:
         import pyarrow.parquet
     except ImportError:
-        message = f"Reading {path} needs pyarrow. Run: pip install 'lucky-local[parquet]'"
-        raise InvalidInput(message, "path") from None
+        raise InvalidInput(f"Reading {path} {install_advice('parquet')}", "path") from None
     with open_binary(path) as file:
         try:
             batches = pyarrow.parquet.ParquetFile(file).iter_batches(frames.BATCH_ROWS)

@@ -78,7 +78,7 @@ def test_a_file_with_checkpoints_is_listed_without_langgraph(saver):
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "3\n"
-    assert "pip install langgraph" in done.stderr
+    assert 'pip install "langgraph-checkpoint>=' in done.stderr
 
 
 def test_an_export_carries_a_thread_but_does_not_undo_its_deletion(saver, file_store):

@@ -328,5 +328,5 @@ def test_a_bad_file_or_option_names_its_cause_and_imports_nothing(file_store, na
 
 def test_parquet_without_its_extra_gives_the_install_command(file_store, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(InvalidInput, match=r"pip install 'lucky-local\[parquet\]'"):
+    with pytest.raises(InvalidInput, match='pip install "pyarrow>='):
         read(file_store, "x.parquet", "")

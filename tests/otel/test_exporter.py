@@ -229,4 +229,4 @@ def test_links_are_kept(file_store):
 def test_without_the_extra_the_error_says_what_to_install():
     script = "import sys; sys.modules['opentelemetry'] = None; import lucky_local.otel"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install opentelemetry-sdk" in done.stderr
+    assert 'pip install "opentelemetry-sdk>=' in done.stderr
