@@ -12,7 +12,7 @@ from tests.faces import FACES, open_face
 from tests.laptop import Laptop
 from tests.supabase_server import SupabaseServer
 
-pytest_plugins = ["tests.in_process", "tests.store_fixtures"]
+pytest_plugins = ["tests.in_process", "tests.selection", "tests.store_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -24,7 +24,8 @@ def _own_surroundings(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SUPABASE_", "LUCKY_", "OTEL_", "LANGSMITH_", "LANGCHAIN_")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    for name in ("XDG_CONFIG_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(name, str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
 
 

@@ -24,7 +24,8 @@ PASSWORD = "correct horse battery"
 # PASSWORD under bcrypt's lowest cost. The usual cost would be half of a sync test's time.
 _QUICK_HASH = "$2b$04$m4V5roEwD6w3LdB.8MmOdeJDXXEEkYIXAetvONPEDlTVeNWZQ3gTO"
 _SUPERUSER = "supabase_admin"
-_POSTGRES_USER = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+_IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
+_POSTGRES_USER = {"user": "nobody"} if _IS_ROOT else {}  # it refuses to run as root
 
 
 def free_port():
