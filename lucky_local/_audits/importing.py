@@ -19,6 +19,7 @@ from lucky_local._audits.values import TIMES
 from lucky_local._core.long_running import REPORT_EVERY, Progress, Steps
 from lucky_local._core.operation import store_method
 from lucky_local._readers.text import FilePath
+from lucky_schema.engine import disk
 from lucky_schema.errors import InvalidInput, NotFound, StorageError
 from lucky_schema.migrate import APPLICATION_ID
 
@@ -65,7 +66,7 @@ class StagedAudits:
         if not path.is_file():
             raise NotFound(f"There is no file at {path}. Name a SQLite database.")
         try:
-            uri = f"{path.resolve().as_uri()}?mode=ro"
+            uri = disk.sqlite_uri(path.resolve(), "mode=ro")
             with closing(sqlite3.connect(uri, uri=True, timeout=60)) as source:
                 source.text_factory = _text
                 self._names = _column_names(source, path)

@@ -1,6 +1,5 @@
 """Writing a file so that it appears whole or not at all."""
 
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lucky_local._readers.text import FilePath
-from lucky_schema.engine import store_files
+from lucky_schema.engine import disk, store_files
 from lucky_schema.errors import InvalidInput, StorageError
 
 
@@ -29,8 +28,11 @@ def replacing(file: FilePath, store: Path | None, *, force: bool = False) -> Ite
                 partial.chmod(path.stat().st_mode)
             yield stream
             stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
+            disk.flush(stream.fileno())
+        disk.replace(partial, path)
+    except PermissionError as error:
+        advice = "Check its permissions, and close any program that has it open."
+        raise StorageError(f"Cannot write {file}: {error.strerror}. {advice}") from error
     except OSError as error:
         raise StorageError(f"Cannot write {file}: {error.strerror}.") from error
     finally:

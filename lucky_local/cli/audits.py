@@ -11,7 +11,14 @@ from lucky_local._internal import resolve_task_id
 from lucky_local.cli import listing, output
 from lucky_local.cli.cells import preview
 from lucky_local.cli.listing import MAX_LIMIT, PAGE_SIZE, Offset, Since, Until
-from lucky_local.cli.options import Db, Json, open_for_import, open_store, shared_options
+from lucky_local.cli.options import (
+    Db,
+    Json,
+    expand_home,
+    open_for_import,
+    open_store,
+    shared_options,
+)
 
 app = typer.Typer()
 group = typer.Typer(
@@ -96,7 +103,9 @@ def lag(since: Since = None, until: Until = None, db: Db = None, as_json: Json =
 
 @group.command("import")
 def import_audits(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="It is only read.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", callback=expand_home, help="It is only read.")
+    ],
     db: Db = None,
     as_json: Json = False,
 ) -> None:

@@ -9,7 +9,14 @@ from lucky_local import DatasetDetails, DatasetImport, DatasetVersionSummary, In
 from lucky_local.cli import output, owners
 from lucky_local.cli.cells import preview
 from lucky_local.cli.listing import MAX_LIMIT, Offset, resolve_id
-from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_for_import, open_store
+from lucky_local.cli.options import (
+    Db,
+    Json,
+    defer_to_subcommand,
+    expand_home,
+    open_for_import,
+    open_store,
+)
 from lucky_local.cli.owners import OwnerFilter
 
 app = typer.Typer()
@@ -31,7 +38,9 @@ def import_(
     file: Annotated[
         Path,
         typer.Argument(
-            metavar="FILE", help="JSON Lines, JSON, CSV, TSV, .xlsx or Parquet; or .gz."
+            metavar="FILE",
+            callback=expand_home,
+            help="JSON Lines, JSON, CSV, TSV, .xlsx or Parquet; or .gz.",
         ),
     ],
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="The dataset.")],

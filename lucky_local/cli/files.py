@@ -1,5 +1,6 @@
 """`lucky export` and `lucky import`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from lucky_local.cli import output
 from lucky_local.cli.listing import RunFilter, WorkflowFilter, resolve_id
-from lucky_local.cli.options import Db, Json, open_for_import, open_store
+from lucky_local.cli.options import Db, Json, expand_home, open_for_import, open_store
 
 app = typer.Typer()
 
@@ -35,7 +36,7 @@ def export(
     with open_store(db) as store, output.progress_bar() as advance:
         write = store.files.export_csv if as_csv else store.files.export_jsonl
         report = write(
-            file,
+            os.path.expanduser(file),
             run_id=resolve_id(store, "EvolutionRun", run),
             workflow_id=resolve_id(store, "Workflow", workflow),
             force=force,
@@ -50,7 +51,10 @@ def export(
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `lucky export` wrote.")],
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", callback=expand_home, help="What `lucky export` wrote."),
+    ],
     db: Db = None,
     as_json: Json = False,
 ) -> None:

@@ -1,5 +1,7 @@
 """Options that commands share, and opening the store that they name."""
 
+import glob
+import os
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -33,6 +35,19 @@ _SPAN = re.compile(
 )
 
 
+def expand_home(path: Path) -> Path:
+    """A `callback=` for a file argument. Windows shells leave `~` to the program."""
+    return Path(os.path.expanduser(path))
+
+
+def expand_patterns(paths: list[Path]) -> list[Path]:
+    """The same for several files, which may be given as `*.json`. A file's own name wins."""
+    found = []
+    for name in map(os.path.expanduser, paths):
+        found += [name] if os.path.exists(name) else sorted(glob.glob(name)) or [name]
+    return [Path(name) for name in found]
+
+
 def open_store(db: str | None, *, create: bool = False) -> Store:
     """Commands that only read never create a file."""
     return lucky_local.open(db) if create else open_existing(db)
@@ -61,7 +76,11 @@ def parse_time(text: str) -> datetime:
     if _SPAN.fullmatch(text.strip()):
         return datetime.now(UTC) - parse_duration(text)
     try:
-        return datetime.fromisoformat(text.strip().upper()).astimezone()
+        moment = datetime.fromisoformat(text.strip().upper())
+        try:
+            return moment.astimezone()
+        except OSError:  # Windows has no local time before 1970
+            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         advice = "Write it like 2026-01-31, 2026-01-31T09:30Z, or 2h for two hours ago."
         raise typer.BadParameter(f"{text!r} is not a time. {advice}") from None

@@ -65,7 +65,7 @@ def results(
         output.as_json(found if found.rows is None else found.rows)
     elif as_csv:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
+            sys.stdout.reconfigure(newline="")  # or Windows would change line breaks in cells
         output.say(found.to_csv().removesuffix("\n"))
     elif not found.versions:
         output.say(f"No version has run {_scope(found)}. store.evaluate() runs one.")

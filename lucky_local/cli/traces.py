@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lucky_local.cli import output
-from lucky_local.cli.options import Db, Json, open_for_import, shared_options
+from lucky_local.cli.options import Db, Json, expand_patterns, open_for_import, shared_options
 
 app = typer.Typer()
 group = typer.Typer(
@@ -20,7 +20,12 @@ _MAX_LISTED = 20
 @group.command("import")
 def import_(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="OTLP JSON or protobuf, gzipped or not.")
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            callback=expand_patterns,
+            help="OTLP JSON or protobuf, gzipped or not.",
+        ),
     ],
     workflow: Annotated[
         str | None, typer.Option(metavar="ID", help="The workflow. Default: the service's name.")

@@ -14,7 +14,14 @@ from lucky_local.cli.listing import (
     Offset,
     resolve_id,
 )
-from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_for_import, open_store
+from lucky_local.cli.options import (
+    Db,
+    Json,
+    defer_to_subcommand,
+    expand_home,
+    open_for_import,
+    open_store,
+)
 from lucky_local.cli.owners import OwnerFilter
 
 app = typer.Typer()
@@ -67,7 +74,10 @@ def workflows(
 
 @workflow_group.command("import")
 def import_workflow(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A DSL, as one JSON object.")],
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", callback=expand_home, help="A DSL, as one JSON object."),
+    ],
     workflow: Annotated[
         str | None,
         typer.Option(metavar="ID", help="The workflow. Default: the parent's, or the file's name."),

@@ -1,5 +1,6 @@
 """The loopback socket, and the server on it."""
 
+import mimetypes
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,13 @@ def address(listener: socket.socket) -> str:
 
 
 def server_for(path: Path) -> uvicorn.Server:
+    # The Windows registry may say that these are plain text, which a browser would refuse.
+    for suffix, kind in {
+        ".js": "text/javascript",
+        ".css": "text/css",
+        ".svg": "image/svg+xml",
+    }.items():
+        mimetypes.add_type(kind, suffix)
     config = uvicorn.Config(
         create_app(path),
         log_level="warning",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from lucky_schema.engine import disk
 from lucky_schema.errors import IncompatibleFile
 
 APPLICATION_ID = 0x4C55434B  # "LUCK"
@@ -24,7 +25,8 @@ def format_on_disk(path: Path) -> int:
     # Closing a writable connection would fold a stranger's log into their file, and a
     # read-only one would leave a log behind where there was none.
     mode = "ro" if Path(f"{path}-wal").exists() else "rw"
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True, timeout=60)) as db:
+    uri = disk.sqlite_uri(path, f"mode={mode}")
+    with closing(sqlite3.connect(uri, uri=True, timeout=60)) as db:
         return format_of(db, str(path))
 
 

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from lucky_schema.engine import store_files
+from lucky_schema.engine import disk, store_files
 from lucky_schema.engine.database import Database
 from lucky_schema.errors import Conflict, InvalidInput, StorageError
 
@@ -34,7 +34,8 @@ def back_up(database: Database, target: Path, *, replace: bool = False) -> Path:
                 if error.__cause__ is None:  # about the source, and not from SQLite
                     raise
                 raise StorageError(f"Cannot write {target}: {error.__cause__}.") from error
+        disk.flush_file(draft)
         if database.path:
             shutil.copymode(database.path, draft)
-        draft.replace(target)
+        disk.replace(draft, target)
     return target

@@ -73,7 +73,7 @@ class Database:
         self.closed = False
         self.open_transactions: list[Transaction] = []
         """The outermost first."""
-        self.log = wal.Log(self.path)
+        self.log = wal.Log(self.path, is_durable=durability == "full")
         self.guard = guard_for(self.path) if self.path else None
         self._durability = durability
         self._writer: Connection | None = None

@@ -1,7 +1,9 @@
 """Running a coroutine from blocking code."""
 
 import asyncio
+import math
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,6 +16,7 @@ from lucky_schema.engine.database import Database
 from lucky_schema.engine.jobs import T
 
 _CANCEL_WAIT_SECONDS = 2
+_SIGNAL_CHECK_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait for a lock
 
 
 class LoopThread(Generic[T]):
@@ -61,7 +64,11 @@ class LoopThread(Generic[T]):
                     f"This call interrupted a write to {self._lock.name} on the same thread, and "
                     "would wait for ever. Make it outside the signal handler or finalizer."
                 )
-            return self._result.result(timeout)
+            deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+            while not self._result.done() and (left := deadline - time.monotonic()) > 0:
+                with suppress(TimeoutError):
+                    self._result.exception(min(left, _SIGNAL_CHECK_SECONDS))
+            return self._result.result(0)
         finally:
             self.cancel()
 

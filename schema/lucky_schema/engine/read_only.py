@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from lucky_schema import migrate
+from lucky_schema.engine import disk
 from lucky_schema.engine.jobs import Job, T
 from lucky_schema.errors import StorageError
 
@@ -27,7 +28,7 @@ def read(path: Path, job: Job[T]) -> T:
     before = _versions(path)
     has_log = any(size for _, size in before[1:])
     options = f"mode=ro&vfs={_WITHOUT_LOCKS}" if has_log else "immutable=1"
-    with closing(sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)) as db:
+    with closing(sqlite3.connect(disk.sqlite_uri(path, options), uri=True)) as db:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
         db.execute("PRAGMA temp_store = MEMORY")
         result = job(db)

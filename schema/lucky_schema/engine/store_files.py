@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from lucky_schema.engine import disk
 from lucky_schema.errors import Conflict
 
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal", "-lock", "-sync", "-daemon")
@@ -36,7 +37,7 @@ def _is_database(path: Path) -> bool:
     if not path.is_file() or path.stat().st_size < 512:  # the smallest page
         return False
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
+        with closing(sqlite3.connect(disk.sqlite_uri(path, "immutable=1"), uri=True)) as db:
             db.execute("PRAGMA schema_version")
     except sqlite3.Error as error:
         return error.sqlite_errorname == "SQLITE_CORRUPT"  # a damaged one may yet be rescued

@@ -112,7 +112,9 @@ def _surroundings(path: Path) -> Iterator[DoctorFinding]:
 
 
 def _is_on_network_share(path: Path) -> bool:
-    """Only Linux lists its mounts this way."""
+    """Windows resolves a mapped drive to its share, and Linux lists its mounts. macOS does not."""
+    if path.drive.startswith("\\\\"):
+        return True
     table = Path("/proc/mounts")
     mounts = (
         [line.split()[1:3] for line in table.read_text().splitlines()] if table.exists() else []

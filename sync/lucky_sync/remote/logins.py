@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import tempfile
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
@@ -12,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 from platformdirs import user_config_path
 
+from lucky_schema.engine import disk
 from lucky_sync.local.locks import lock_beside
 
 
@@ -36,15 +36,22 @@ class _PrivateFile:
         return lock_beside(self.path, "lock")
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        disk.retry_while_in_use(lambda: self.path.unlink(missing_ok=True))
+
+    def _read(self) -> Any:
+        return json.loads(disk.retry_while_in_use(self.path.read_bytes))
 
     def _write(self, content: dict[str, Any]) -> None:
         # A temporary file is made for its owner alone, and the rename is all or nothing.
         with tempfile.NamedTemporaryFile("w", dir=self.path.parent, delete=False) as file:
             json.dump(content, file)
             file.flush()
-            os.fsync(file.fileno())
-        Path(file.name).replace(self.path)
+            disk.flush(file.fileno())
+        draft = Path(file.name)
+        try:
+            disk.replace(draft, self.path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 class LoginFile(_PrivateFile):
@@ -52,7 +59,7 @@ class LoginFile(_PrivateFile):
 
     def read(self) -> Login | None:
         try:
-            return Login(**json.loads(self.path.read_bytes()))
+            return Login(**self._read())
         except (FileNotFoundError, ValueError, TypeError):
             return None
 
@@ -72,7 +79,7 @@ class TokenCache(_PrivateFile):
 
     def read(self, password: str) -> Login | None:
         try:
-            content = json.loads(self.path.read_bytes())
+            content = self._read()
             login = Login(**content["login"])
             return login if content["password"] == _hash(password, login.user_id) else None
         except (OSError, ValueError, TypeError, KeyError):
