@@ -1,25 +1,20 @@
 """Captures a call's arguments as JSON, without `self`, clients or keys."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection, Mapping
-from functools import cache, lru_cache
+from dataclasses import is_dataclass
+from itertools import takewhile
 from typing import Any
 
+from pydantic import BaseModel
+
+from lucky_local._decorator.masking import is_secret, masked
 from lucky_schema import jsonvalue, lenient
 from lucky_schema.errors import InvalidInput
 from lucky_schema.jsonvalue import Checked
 from lucky_schema.lenient import Warn
-from lucky_sync.privacy.key_formats import KEY_FORMATS
-from lucky_sync.privacy.redact import MARK, Redactor
 
-_SECRET_NAME = re.compile(
-    r"""(^|_)(api_?key|(access|secret|private|service|service_role|subscription)_key|secret
-        |password|passwd|passphrase|authorization|credentials?|cookies?
-        |(api|access|auth|bearer|refresh|session|id|hf)_token)s?$""",
-    re.VERBOSE,
-)
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[- ]")
+_DATA = (str, int, float, list, dict, Mapping)
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -44,60 +39,53 @@ class Arguments:
                 "exclude",
             )
         self._excluded |= {"self", "cls"}
+        leading = takewhile(lambda p: p.kind <= p.POSITIONAL_OR_KEYWORD, parameters.values())
+        self._positional = [parameter.name for parameter in leading]
+        self._is_method = self._positional[:1] == ["self"]
 
     def capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], warn: Warn) -> Checked | None:
         """The arguments that were passed, by name, or None if there are none to keep."""
         if self._excludes_all:
             return None
-        try:
-            passed = self._signature.bind(*args, **kwargs).arguments
-        except TypeError:  # the call is about to raise it too
-            return None
-        keywords = passed.pop(self._var_keyword, {})
-        if self._var_keyword not in self._excluded:
-            passed = keywords | passed if keywords.keys() & passed.keys() else passed | keywords
         kept = {
             name: value
-            for name, value in passed.items()
-            if not (name in self._excluded or _is_secret(name) or _is_client(name, value))
+            for name, value in self._by_name(args, kwargs).items()
+            if not (name in self._excluded or is_secret(name, value) or _is_client(name, value))
         }
         if not kept:
             return None
         # The repr of a connection or a client may show its key.
         text, copy = lenient.checked(kept, "input", warn, show_objects=False)
-        copy = _without_secrets(copy, _redactor().may_change(text))
+        copy = masked(copy, text)
         return Checked(jsonvalue.dumps(copy), copy)
+
+    def shown_result(self, result: object, args: tuple[Any, ...]) -> object:
+        """What a call returned, or only the type if that is `self` or a client."""
+        is_self = self._is_method and bool(args) and result is args[0]
+        if is_self or (_is_client("", result) and not _has_fields(result)):
+            return f"[not JSON: <{type(result).__name__}>]"
+        return result
+
+    def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if not kwargs and len(args) <= len(self._positional):  # `bind` is slow
+            return dict(zip(self._positional, args, strict=False))
+        try:
+            passed = self._signature.bind(*args, **kwargs).arguments
+        except TypeError:  # the call is about to raise it too
+            return {}
+        keywords: dict[str, Any] = passed.pop(self._var_keyword, {})
+        if self._var_keyword in self._excluded:
+            return passed
+        return keywords | passed if keywords.keys() & passed.keys() else passed | keywords
 
 
 def _is_client(name: str, value: object) -> bool:
     """Text and numbers are data, such as the name of a business's client."""
-    if isinstance(value, str | int | float | list | Mapping):
+    if issubclass(type(value), _DATA):
         return False
     return name.endswith("client") or type(value).__name__.endswith("Client")
 
 
-@lru_cache(maxsize=1024)
-def _is_secret(name: str) -> bool:
-    words = _WORD_BREAK.sub("_", name).lower()
-    return words == "token" or _SECRET_NAME.search(words) is not None
-
-
-def _without_secrets(value: Any, may_hold_keys: bool) -> Any:
-    """Masks members whose name says that they are secret, and text in a well-known key format."""
-    if isinstance(value, str):
-        return _redactor().text(value) if may_hold_keys else value
-    if isinstance(value, list):
-        return [_without_secrets(item, may_hold_keys) for item in value]
-    if isinstance(value, dict):
-        return {
-            name: MARK
-            if item and len(name) < 100 and _is_secret(name)
-            else _without_secrets(item, may_hold_keys)
-            for name, item in value.items()
-        }
-    return value
-
-
-@cache
-def _redactor() -> Redactor:
-    return Redactor(KEY_FORMATS)
+def _has_fields(value: object) -> bool:
+    """Such as a business's `Client` that a model has extracted, which is a result to keep."""
+    return is_dataclass(value) or isinstance(value, BaseModel)

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Gen
 from functools import partial, wraps
 from typing import Any, TypeVar, overload
 
-from lucky_local._decorator.calls import Recorder
+from lucky_local._decorator.calls import AsyncCall, Call, Recorder
 from lucky_local._decorator.streams import Yielded
 from lucky_local._recording.current_block import current_block, inside
 from lucky_local._store.asynchronous import AsyncStore
@@ -97,7 +97,7 @@ def _wrapper_for(function: Callable[..., Any]) -> Callable[..., Callable[..., An
 
 def _function(function: Callable[..., Any], recorder: Recorder) -> Callable[..., Any]:
     def recorded(*args: Any, **kwargs: Any) -> Any:
-        with recorder.call(args, kwargs) as call, inside(call.block):
+        with (call := Call(recorder, args, kwargs)) as block, inside(block):
             call.result = function(*args, **kwargs)
         return call.result
 
@@ -106,8 +106,8 @@ def _function(function: Callable[..., Any], recorder: Recorder) -> Callable[...,
 
 def _coroutine(function: Callable[..., Awaitable[Any]], recorder: Recorder) -> Callable[..., Any]:
     async def recorded(*args: Any, **kwargs: Any) -> Any:
-        async with recorder.call(args, kwargs) as call:
-            with inside(call.block):
+        async with (call := AsyncCall(recorder, args, kwargs)) as block:
+            with inside(block):
                 call.result = await function(*args, **kwargs)
         return call.result
 
@@ -120,8 +120,8 @@ def _coroutine(function: Callable[..., Awaitable[Any]], recorder: Recorder) -> C
 
 def _generator(function: Callable[..., Any], recorder: Recorder) -> Callable[..., Any]:
     def recorded(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with recorder.call(args, kwargs) as call:
-            generator, scope = function(*args, **kwargs), inside(call.block)
+        with (call := Call(recorder, args, kwargs)) as block:
+            generator, scope = function(*args, **kwargs), inside(block)
             call.result = yielded = Yielded()
             step, argument = generator.send, None
             while True:
@@ -146,8 +146,8 @@ def _generator(function: Callable[..., Any], recorder: Recorder) -> Callable[...
 
 def _async_generator(function: Callable[..., Any], recorder: Recorder) -> Callable[..., Any]:
     async def recorded(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        async with recorder.call(args, kwargs) as call:
-            generator, scope = function(*args, **kwargs), inside(call.block)
+        async with (call := AsyncCall(recorder, args, kwargs)) as block:
+            generator, scope = function(*args, **kwargs), inside(block)
             call.result = yielded = Yielded()
             step = _first_step(generator)
             while True:

@@ -4,13 +4,15 @@ A function cannot know whether it is the outermost call, so its block takes the 
 invocation and a node. And recording must never raise into it, so failures are logged.
 """
 
-import logging
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import Any
+from weakref import WeakValueDictionary
 
 from lucky_local._core.operation import Write, job_for, perform
+from lucky_local._decorator import discarded
+from lucky_local._decorator.contexts import AsyncLogged, Logged, log
 from lucky_local._decorator.versions import VersionChoice
 from lucky_local._recording import block_writes
 from lucky_local._recording.blocks import (
@@ -18,19 +20,22 @@ from lucky_local._recording.blocks import (
     AsyncNode,
     BaseInvocation,
     BaseNode,
+    Block,
     Invocation,
     Node,
 )
 from lucky_local._recording.outcomes import Outcome
+from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database
 from lucky_schema.ids import new_id
 from lucky_schema.lenient import Warn
 from lucky_schema.tables import WorkflowInvocation
 
-log = logging.getLogger("lucky_local.record")
-
 _NODE_RESULTS = ("model", "metadata", "summary", "files")
 _INVOCATION_RESULTS = ("fitness", "actual_output", "feedback", "conversation_id")
+
+_async_databases: WeakValueDictionary[Database, AsyncDatabase] = WeakValueDictionary()
+"""Coroutines that record in one blocking store share its worker threads, and so its commits."""
 
 
 class _OutermostCall(BaseInvocation):
@@ -77,7 +82,6 @@ class _InnerCall(BaseNode):
     """Its arguments stay in its metadata, and an invocation's results go to its invocation."""
 
     __slots__ = ()
-    _name: str
 
     def __init__(self, database: Any, given: dict[str, Any]) -> None:
         super().__init__(database, given)
@@ -120,25 +124,69 @@ def _logging_failures(method: Callable[..., Any]) -> Any:
     return wraps(method)(awaited if iscoroutinefunction(method) else blocking)
 
 
+def _inner_node(outer: Any, node_id: str, **columns: Any) -> Any:
+    """`Block.node`, except that it logs its failures."""
+    is_async = isinstance(outer._database, AsyncDatabase)
+
+    def new_block() -> Block:
+        return node(outer._database, outer._node_columns(node_id, columns), is_async)
+
+    return (AsyncLogged if is_async else Logged)(node_id, new_block, partial(stand_in, is_async))
+
+
 class RecordedInvocation(_OutermostCall, Invocation):
     __slots__ = ("_name", "_version", *_NODE_RESULTS)
     message = _logging_failures(Invocation.message)
     score = _logging_failures(Invocation.score)
+    node = _inner_node
 
 
 class RecordedAsyncInvocation(_OutermostCall, AsyncInvocation):
     __slots__ = ("_name", "_version", *_NODE_RESULTS)
     message = _logging_failures(AsyncInvocation.message)
     score = _logging_failures(AsyncInvocation.score)
+    node = _inner_node
 
 
 class RecordedNode(_InnerCall, Node):
-    __slots__ = ("_name", *_INVOCATION_RESULTS)
+    __slots__ = _INVOCATION_RESULTS
     message = _logging_failures(Node.message)
     score = _logging_failures(Node.score)
+    node = _inner_node
 
 
 class RecordedAsyncNode(_InnerCall, AsyncNode):
-    __slots__ = ("_name", *_INVOCATION_RESULTS)
+    __slots__ = _INVOCATION_RESULTS
     message = _logging_failures(AsyncNode.message)
     score = _logging_failures(AsyncNode.score)
+    node = _inner_node
+
+
+def invocation(
+    database: Database | AsyncDatabase,
+    given: dict[str, Any],
+    name: str,
+    version: VersionChoice,
+    is_async: bool,
+) -> Block:
+    kind = RecordedAsyncInvocation if is_async else RecordedInvocation
+    block = kind(_for_caller(database, is_async), given)
+    block._name, block._version = name, version
+    return block
+
+
+def node(database: Database | AsyncDatabase, given: dict[str, Any], is_async: bool) -> Block:
+    return (RecordedAsyncNode if is_async else RecordedNode)(_for_caller(database, is_async), given)
+
+
+def stand_in(is_async: bool) -> Block:
+    """A block that nobody keeps, so that `current()` works in an unrecorded call."""
+    given = {"wf_invocation_id": discarded.INVOCATION_ID, "node_id": "discarded"}
+    return node(discarded.database(), given, is_async)
+
+
+def _for_caller(database: Database | AsyncDatabase, is_async: bool) -> Database | AsyncDatabase:
+    """The same file, as a blocking function or a coroutine can write to it."""
+    if isinstance(database, AsyncDatabase):
+        return database if is_async else database.blocking
+    return _async_databases.setdefault(database, AsyncDatabase(database)) if is_async else database

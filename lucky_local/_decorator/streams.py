@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lucky_local._decorator.recorded_blocks import log
+from lucky_local._decorator.contexts import log
 from lucky_schema import lenient
 
 

@@ -20,7 +20,7 @@ from lucky_local._recording import block_writes
 from lucky_local._recording.current_block import Scope, current_block, holding_generator
 from lucky_local._recording.outcomes import Outcome, closes_coroutine, outcome_of
 from lucky_schema.engine.async_database import AsyncDatabase
-from lucky_schema.engine.database import Database
+from lucky_schema.engine.database import Database, caller
 from lucky_schema.engine.jobs import Job, T
 from lucky_schema.errors import PersistenceError, StorageError, warn
 
@@ -53,6 +53,8 @@ async def write_async(
     started = time.monotonic()
     while True:
         try:
+            if caller()[1] is None:  # a recorded coroutine under another event loop, such as Trio's
+                return database.blocking.write(job)
             return await database.write(job, despite_cancellation=despite_cancellation)
         except StorageError as error:
             _raise_unless_locked(error, started)
@@ -225,7 +227,8 @@ class AsyncRecording(_Lifecycle[B]):
     async def __aenter__(self) -> B:
         self._refuse_second_entry()
         # Weakly, so that a task that its loop has dropped can be collected, which ends the block.
-        self._task = (task := asyncio.current_task()) and weakref.ref(task)
+        task: Any = caller()[1]
+        self._task = task and weakref.ref(task)
         self._is_ending = False
         _open.add(self)
         try:

@@ -64,3 +64,36 @@ def test_names_that_only_resemble_those_are_kept(captured):
 
 def test_an_iterator_is_left_for_the_function(record):
     assert record(lambda items: list(items))(iter("ab")) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ({"openai_key": "a", "XAPIKey": "b", "jwt": "c"}, None),
+        ({"github_token": "a1" * 10, "eos_token": "</s>"}, {"eos_token": "</s>"}),
+        ({"auth": ("me", "secret")}, None),
+        ({"auth": "basic"}, {"auth": "basic"}),
+        ({"url": "postgres://me:hunter2@db/x"}, {"url": "postgres://me:[REDACTED]@db/x"}),
+        ({"url": "http://host:80/a@b"}, {"url": "http://host:80/a@b"}),
+        ({"note": f"Bearer {'a1' * 10} sent"}, {"note": "Bearer [REDACTED] sent"}),
+        ({"note": "Bearer responsibilities"}, {"note": "Bearer responsibilities"}),
+    ],
+)
+def test_secrets_are_told_from_data_by_name_and_form(captured, given, kept):
+    assert captured(**given) == kept
+
+
+def test_a_result_that_is_self_or_a_client_is_stored_as_its_type(record, file_store):
+    @dataclass
+    class Client:
+        name: str
+
+        @record
+        def chained(self):
+            return self
+
+    Client("Acme").chained()
+    record(lambda: httpx.Client())().close()
+    record(lambda: Client("Acme"))()
+    outputs = [row.workflow_output for row in file_store.list_invocations()]
+    assert outputs == [{"name": "Acme"}, "[not JSON: <Client>]", "[not JSON: <Client>]"]

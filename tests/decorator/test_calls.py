@@ -256,3 +256,43 @@ def test_a_failure_to_record_is_logged_and_never_raised(record, file_store, capl
         "Could not record a call of double",
     ]
     assert not Path(".lucky").exists()
+
+
+def test_a_node_of_a_recorded_call_logs_its_failures_too(record, file_store, caplog):
+    @record
+    def agent():
+        with current().node("") as unnamed:
+            unnamed.output = 1
+        file_store.close()
+        with current().node("late") as late:
+            late.message("user", "hello")
+        return 2
+
+    assert agent() == 2
+    assert "Could not record a call of late" in caplog.text
+    with lucky_local.open("lab.db") as store:
+        assert (store.list_invocations()[0].workflow_output, tree(store)) == (2, [])
+
+
+def test_a_coroutine_is_recorded_under_an_event_loop_other_than_asyncios(record, file_store):
+    @record
+    async def agent():
+        await current().message("user", "hello")
+        return await double(2)
+
+    steps = agent()
+    steps.send(None)
+    with pytest.raises(StopIteration):
+        steps.send(None)
+    assert [row.workflow_output for row in file_store.list_invocations()] == [4]
+    assert tree(file_store) == [("double", None, 4), ("add", "double", 4)]
+
+
+def test_the_default_store_is_opened_anew_after_its_folder_has_moved(caplog):
+    add(1)
+    Path(".lucky").rename("moved")
+    add(2)
+    assert "opened anew" in caplog.text
+    for path, outputs in (("moved/lucky.db", [2]), (".lucky/lucky.db", [3])):
+        with lucky_local.open(path) as store:
+            assert [row.workflow_output for row in store.list_invocations()] == outputs

@@ -128,3 +128,13 @@ def test_a_very_long_stream_is_cut_and_still_delivered_whole(record, file_store)
 
     assert len(list(stream())) == 20
     assert file_store.list_invocations()[0].workflow_output.endswith("x[cut: 16 more items]")
+
+
+def test_a_node_that_a_recorded_generator_holds_does_not_leak_to_its_consumer(record, file_store):
+    @record
+    def stream():
+        with lucky_local.current().node("part") as part:
+            for _ in range(2):
+                yield lucky_local.current() is part
+
+    assert [(is_current, lucky_local.current()) for is_current in stream()] == [(True, None)] * 2
