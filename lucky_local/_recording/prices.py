@@ -26,8 +26,10 @@ _EXAMPLE = '{"my-model": {"input": 0.5, "output": 1.5}}'
 _OFF = ("off", "0", "false", "no")
 _PREFIX = re.compile("([a-z_.-]+)[/:](.+)")
 # A model that runs on the user's own machine is not billed at its vendor's prices.
-_LOCAL_PROVIDER = re.compile("ollama|vllm|lm_?studio|llama[._]?cpp|llamafile")
-_LOCAL_TAG = re.compile(r":(latest|[0-9.]+b)\b")
+_LOCAL_PROVIDER = re.compile("ollama|(hosted_)?vllm|lm[_-]?studio|llama[._-]?cpp|llamafile")
+_LOCAL_TAG = re.compile(r":(latest|([0-9]+x)?[0-9.]+b)\b")
+# Such as gpt-4o-2024-08-06 and claude-sonnet-4-5-20250929, which a provider answers for an alias.
+_SNAPSHOT_DATE = re.compile("[-@]20[0-9]{2}-?[01][0-9]-?[0-3][0-9]$")
 
 
 class Tokens(NamedTuple):
@@ -148,9 +150,10 @@ def _from_settings() -> _Configuration:
 
 @lru_cache(maxsize=1)
 def _load_built_in() -> None:
-    from genai_prices.data_snapshot import get_snapshot
+    with suppress(Exception):  # `estimate` meets it again, and logs it
+        from genai_prices.data_snapshot import get_snapshot
 
-    get_snapshot()
+        get_snapshot()
 
 
 def estimate(model: str, tokens: Tokens, at: datetime, provider: str | None = None) -> float | None:
@@ -159,9 +162,14 @@ def estimate(model: str, tokens: Tokens, at: datetime, provider: str | None = No
     if not configuration.estimate:
         return None
     model, tokens = model.lower(), tokens.including_cache()
-    own = configuration.prices
-    price = own and (own.get(model) or own.get(_unprefixed(model)))
-    if not (price := price or _built_in_price(model, provider, at, tokens.input_tokens)):
+    try:
+        price = _own_price(configuration.prices, model) or _built_in_price(
+            model, provider, at, tokens.input_tokens
+        )
+    except Exception as error:  # as from a later genai-prices. It must not fail the row's write.
+        _log_once(f"genai-prices failed, so some costs are unknown: {error!r}")
+        return None
+    if not price:
         return None
     uncached = tokens.input_tokens - tokens.cache_read_tokens - tokens.cache_write_tokens
     per_million = (
@@ -171,6 +179,21 @@ def estimate(model: str, tokens: Tokens, at: datetime, provider: str | None = No
         + tokens.cache_write_tokens * price.cache_write
     )
     return round(per_million / 1e6 + price.request, 15)
+
+
+@lru_cache(maxsize=16)
+def _log_once(message: str) -> None:
+    log.error("%s", message)
+
+
+def _own_price(own: Mapping[str, _Price], model: str) -> _Price | None:
+    """The closest name wins. A price under one provider's prefix is not for another's model."""
+    for name in (model, _SNAPSHOT_DATE.sub("", model)) if own else ():
+        if price := own.get(name) or own.get(bare := _unprefixed(name)):
+            return price
+        if bare == name and len(found := [own[n] for n in own if _unprefixed(n) == name]) == 1:
+            return found[0]
+    return None
 
 
 def _built_in_price(
@@ -216,6 +239,9 @@ def _find(model: str, provider: str | None) -> "ModelInfo | None":
 def _spellings(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
     """Model and provider, the most specific first. One vendor's client may call another's API."""
     if _LOCAL_TAG.search(model):
+        return
+    if model.endswith(":free"):  # OpenRouter's, whichever client calls it
+        yield model.removeprefix("openrouter/"), "openrouter"
         return
     if provider:
         yield model, provider

@@ -106,12 +106,32 @@ def test_every_built_in_model_costs_what_genai_prices_says(monkeypatch):
         ("deepseek-r1:8b", "openai", False),
         ("gpt-oss-20b", "ollama", False),
         ("ollama/gpt-oss-20b", None, False),
+        ("hosted_vllm/gpt-oss-20b", None, False),
+        ("gpt-oss-20b", "lm-studio", False),
+        ("mixtral:8x7b", "openai", False),
+        ("deepseek/deepseek-r1:free", "openai", False),
     ],
 )
 def test_names_are_matched_as_clients_spell_them_but_local_models_are_not(
     model, provider, is_priced
 ):
     assert bool(prices.estimate(model, prices.Tokens(1000), WHEN, provider)) == is_priced
+
+
+@pytest.mark.parametrize(
+    ("model", "price"),
+    [("gpt-4o-2024-08-06", 1), ("tuned", 2), ("acme/tuned-20260101", 2), ("other/tuned", None)],
+)
+def test_an_own_price_covers_a_models_snapshots_and_its_bare_name(model, price):
+    own = {"gpt-4o": 1, "acme/tuned": 2}
+    lucky_local.set_prices({name: {"input": usd, "output": 0} for name, usd in own.items()})
+    assert prices.estimate(model, prices.Tokens(1_000_000), WHEN) == price
+
+
+def test_a_fault_in_the_price_list_leaves_the_cost_unknown(file_store, monkeypatch, caplog):
+    monkeypatch.setattr(prices, "_find", lambda *_: object())
+    assert cost_of(file_store, model="gpt-4o", metadata=USAGE) == (0, "unknown")
+    assert "genai-prices failed" in caplog.text
 
 
 def test_own_prices_come_first_and_estimates_can_be_turned_off(file_store):
