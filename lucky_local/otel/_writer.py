@@ -43,7 +43,8 @@ class Writer:
         self._is_failing = self._is_scheduled = False
         self._lock_wait: tuple[Database, float] | None = None
         # Now and not on demand: Python starts no thread once it is exiting.
-        threading.Thread(target=self._run, name="lucky-otel", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="lucky-otel", daemon=True)
+        self._thread.start()
 
     def write_soon(self) -> None:
         if not self._is_scheduled:
@@ -59,12 +60,13 @@ class Writer:
         with self._changed:
             self._requested = request = self._requested + 1
             self._changed.notify_all()
+            # The garbage collector may end a span or close a store on any thread.
+            if threading.current_thread() is self._thread:
+                return None
             while self._completed < request:
                 if lock_wait := self._lock_wait:
                     database, since = lock_wait
-                    owner = database.lock.owner
-                    is_held_by_caller = owner and owner[0] is threading.current_thread()
-                    if is_held_by_caller or time.monotonic() - since > timeout:
+                    if _is_held_by_caller(database) or time.monotonic() - since > timeout:
                         return None
                 if self.is_stopped:
                     return False
@@ -125,6 +127,12 @@ class Writer:
 
     def _on_wait(self, database: Database | None) -> None:
         self._lock_wait = (database, time.monotonic()) if database else None
+
+
+def _is_held_by_caller(database: Database) -> bool:
+    """By its transaction, or by a write that a signal handler or finalizer has interrupted."""
+    lock, owner = database.lock, database.lock.owner
+    return lock.is_held_by_this_thread() or bool(owner and owner[0] is threading.current_thread())
 
 
 def _after_fork_in_child() -> None:

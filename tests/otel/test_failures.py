@@ -67,6 +67,33 @@ async def test_a_span_may_end_while_another_task_has_a_transaction_open():
         exporter.shutdown()
 
 
+def test_a_flush_in_the_middle_of_a_write_does_not_wait_for_that_write(file_store):
+    """As a signal handler's or a finalizer's does."""
+    exporter = LuckySpanExporter(file_store)
+
+    def interrupted(db):
+        exporter.export(captured(lambda tracer: leaf(tracer, "call")))
+        return exporter.force_flush(3_600_000)
+
+    assert file_store._database.write(interrupted) is False
+    exporter.shutdown()
+    assert list(nodes_of(file_store)) == ["call"]
+
+
+def test_the_writers_own_thread_does_not_wait_for_itself(file_store, monkeypatch):
+    """The garbage collector may run there, and flush."""
+    exporter, prepare, flushed = LuckySpanExporter(file_store), _backlog._prepare, []
+
+    def flushing(*arguments):
+        flushed.append(exporter.force_flush())
+        return prepare(*arguments)
+
+    monkeypatch.setattr(_backlog, "_prepare", flushing)
+    exporter.export(captured(lambda tracer: leaf(tracer, "call")))
+    exporter.shutdown()
+    assert (flushed, list(nodes_of(file_store))) == ([False], ["call"])
+
+
 def test_a_full_disk_is_logged_and_the_spans_are_written_once_there_is_room(file_store, caplog):
     def limit(pages):
         file_store._database.write(
