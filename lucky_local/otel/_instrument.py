@@ -30,7 +30,7 @@ class Instrumentation:
     """The names of the instrumentors that are on, such as "openai" and "pydantic_ai"."""
     missing: tuple[str, ...]
     """Packages to install, for the LLM libraries that are installed and have no instrumentor."""
-    _processor: LuckySpanProcessor = field(repr=False)
+    _processor: LuckySpanProcessor = field(init=False, repr=False)
 
     def flush(self, timeout: float = 30.0) -> bool:
         """Commit the spans that have ended, and return whether all of them are now stored.
@@ -75,9 +75,8 @@ def instrument(
         report = _instrumentors.turn_on(provider)
         _enclosing.follow_async_langchain()
         connect_events_api()
-        _done[provider] = done = Instrumentation(
-            tuple(report.active), tuple(report.missing), processor
-        )
+        _done[provider] = done = Instrumentation(tuple(report.active), tuple(report.missing))
+        object.__setattr__(done, "_processor", processor)
     if done != earlier:
         print(report, file=sys.stderr)
     return done
