@@ -298,22 +298,27 @@ def test_no_file_of_the_store_itself_is_replaced_even_by_force(on_file):
 
 
 RESCUE = """
-    import os, shutil, subprocess, sys
+    import ctypes, os, resource, shutil, subprocess, sys
     from lucky_local import cli
 
-    def mount(*arguments):
-        subprocess.run(["mount", *arguments], check=True)
-
+    fault, folders = os.environ["FAULT"], ("logged", "closed", "old")
     os.mkdir("disk")
-    mount("-t", "tmpfs", "-o", "size=4m", "none", "disk")
-    for folder in ("logged", "closed", "old"):
+    if fault == "full disk":
+        subprocess.run("mount -t tmpfs -o size=4m none disk".split(), check=True)
+    for folder in folders:
         shutil.copytree(folder, f"disk/{folder}")
-    if os.environ["FAULT"] == "full":
+    if fault == "full disk":
         subprocess.run("cat /dev/zero > disk/filler", shell=True, stderr=subprocess.DEVNULL)
+    elif fault == "size limit":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
     else:
-        mount("-o", "remount,ro", "disk")
-    for folder in ("logged", "closed", "old"):
-        for command in ("invocations", "status", f"export {folder}.jsonl", f"backup {folder}.db"):
+        subprocess.run("chmod -R a-w disk".split(), check=True)
+        if os.geteuid() == 0:  # root may write anywhere until it gives up its capabilities
+            header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+            assert ctypes.CDLL(None).capset(header, none) == 0
+    for folder in folders:
+        copies = [] if fault == "size limit" else [f"export {folder}.jsonl", f"backup {folder}.db"]
+        for command in ("invocations", "status", *copies):
             sys.argv = ["lucky", *command.split(), "--db", f"disk/{folder}/lab.db"]
             try:
                 cli.main()
@@ -328,24 +333,30 @@ RESCUE = """
 """
 
 
-@pytest.mark.parametrize("fault", ["full", "read-only"])
-def test_a_store_that_cannot_be_written_is_read_and_backed_up(on_file, fault):
-    """A mount of our own, since root may write to any folder."""
-    private_mounts = ["unshare", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*private_mounts, "true"]).returncode:
-        pytest.skip("This system lets no test mount a small disk.")
-    say(on_file, "logged")
-    copy_with_log(on_file, "logged")
-    on_file.close()
+def rescue(store, fault, launcher=()):
+    """Reads and copies three stores: one with rows in its log, a closed one and an old one."""
+    say(store, "logged")
+    copy_with_log(store, "logged")
+    store.close()
     for folder, source in (("closed", "lab.db"), ("old", RELEASED_FILE)):
         os.mkdir(folder)
         shutil.copy(source, f"{folder}/lab.db")
-    done = subprocess.run(
-        [*private_mounts, *script(RESCUE)],
-        env=os.environ | {"FAULT": fault},
-        capture_output=True,
-        text=True,
-    )
+    command, env = [*launcher, *script(RESCUE)], os.environ | {"FAULT": fault}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert said_in("logged.db") == said_in("closed.db") == ["logged"]
-    assert shell(COUNT, path="old.db") == shell(COUNT, path="old/lab.db")
+    if fault != "size limit":
+        assert said_in("logged.db") == said_in("closed.db") == ["logged"]
+        assert shell(COUNT, path="old.db") == shell(COUNT, path="old/lab.db")
+
+
+def test_a_store_in_a_read_only_folder_is_read_and_backed_up(on_file):
+    rescue(on_file, "read-only")
+
+
+def test_a_store_on_a_full_disk_is_read_and_backed_up(on_file):
+    """Where a test may not mount a small disk, no file may grow, and so the store is only read."""
+    private_mounts = ["unshare", "--map-root-user", "--mount"]
+    if shutil.which("unshare") and not subprocess.run([*private_mounts, "true"]).returncode:
+        rescue(on_file, "full disk", private_mounts)
+    else:
+        rescue(on_file, "size limit")
