@@ -8,16 +8,14 @@ from lucky_schema.tables.checkpoints import (
     CheckpointLineage,
     CheckpointWrite,
 )
-from lucky_schema.tables.evaluation import (
+from lucky_schema.tables.datasets import (
     DataSet,
     DatasetCaseDetail,
     DatasetRecord,
     DatasetVersion,
     DatasetVersionRecord,
-    Evaluator,
-    Feedback,
-    WorkflowInvocationEval,
 )
+from lucky_schema.tables.evaluation import Evaluator, Feedback, WorkflowInvocationEval
 from lucky_schema.tables.evolution import EvolutionRun, Generation
 from lucky_schema.tables.proposals import Proposal
 from lucky_schema.tables.scores import InvocationScore
