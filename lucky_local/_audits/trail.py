@@ -146,6 +146,10 @@ def list_audits(
     offset: int = 0,
 ) -> list[TaskAudit]:
     """A task's trail, oldest first; without a task, newest first. The window is on created_at."""
-    query = Query(AUDITS, task_id=task_id, event_type=event_type, level=level)
+    query = Query(AUDITS, task_id=task_id, level=level)
+    if event_type is not None:
+        # The plus keeps a task's trail on the task's index, which is far narrower.
+        column = "event_type" if task_id is None else "+event_type"
+        query.where(f"{column} = ?", AUDITS.encode("event_type", event_type))
     order = "created_at DESC, rowid DESC" if task_id is None else "created_at, rowid"
     return query.between("created_at", since, until).rows(db, order, limit, offset)

@@ -97,10 +97,25 @@ def cleanup_stale_records(older_than: timedelta = timedelta(minutes=10)) -> Writ
     )
     nodes = len(lone_nodes)
     for invocation_id, end_time in invocations:
-        nodes += block_writes.fail_running_nodes(db, invocation_id, _ERROR)
-        perform(block_writes.leave(invocation_id, {"end_time": end_time}, _ERROR), db)
+        nodes += end_invocation(db, invocation_id, end_time)
     for node_id, end_time in lone_nodes:
         perform(block_writes.leave_node(node_id, {"end_time": end_time}, _ERROR), db)
     for run_id, end_time in stale_runs:
         perform(runs.complete_run(run_id, "interrupted", end_time=end_time), db)
     return CleanupReport(len(invocations), nodes, len(stale_runs))
+
+
+def last_activity(db: Connection, wf_invocation_id: str) -> str | None:
+    """The stored time of an invocation's last activity, if it is running and is no teammate's."""
+    sql = f"""SELECT {block_writes.LAST_ACTIVITY} FROM "WorkflowInvocation" AS it
+        WHERE wf_invocation_id = ? AND status = 'running'
+        AND {_is_own("WorkflowInvocation", "wf_invocation_id")}"""
+    found = db.execute(sql, (wf_invocation_id,)).fetchone()
+    return found[0] if found else None
+
+
+def end_invocation(db: Connection, wf_invocation_id: str, end_time: str) -> int:
+    """Fail a stale invocation and its running nodes, and count those nodes."""
+    nodes = block_writes.fail_running_nodes(db, wf_invocation_id, _ERROR)
+    perform(block_writes.leave(wf_invocation_id, {"end_time": end_time}, _ERROR), db)
+    return nodes

@@ -51,12 +51,16 @@ class Listing:
                 return found
         return self._query(self._leader).rows(self._db, _NEWEST_FIRST, limit, offset)
 
-    def ids(self) -> Cursor:
-        """In order, and read only as far as the caller goes."""
+    def ids(self, after: str | None = None, backwards: bool = False) -> Cursor:
+        """In order, and read only as far as the caller goes. `after` is an invocation's ID."""
         too_many_to_sort = self._leader == _WORKFLOW and self._matches(_WORKFLOW) == _MANY
         query = self._query(None if too_many_to_sort else self._leader)
+        beyond, order = (">", "start_time, rowid") if backwards else ("<", _NEWEST_FIRST)
+        if after is not None:
+            its = f"SELECT start_time, rowid FROM {_INVOCATIONS.quoted} WHERE wf_invocation_id = ?"
+            query.where(f"(start_time, rowid) {beyond} ({its})", after)
         sql = f"""SELECT wf_invocation_id FROM {_INVOCATIONS.quoted}
-            WHERE {query.condition} ORDER BY {_NEWEST_FIRST}"""
+            WHERE {query.condition} ORDER BY {order}"""
         return self._db.execute(sql, query.parameters)
 
     def _matches(self, name: str) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from lucky_local._core.operation import ONE_CHANGE, Write, store_method
 from lucky_local._recording import lifecycle, version_names
 from lucky_local._recording.invocation_listing import Listing
-from lucky_local._recording.search import mentions
+from lucky_local._recording.search import TextSearch
 from lucky_schema.catalog import Draft, Record, table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import page_bounds
@@ -143,7 +143,8 @@ def list_invocations(
 ) -> list[WorkflowInvocation]:
     """Newest first. `since` and `until` bound the start time.
 
-    `search` keeps those with that text, in any letter case, in a value of a message's payload.
+    `search` keeps those with that text, in any letter case, in an input, output or error (the
+    invocation's or a node's), in a message, or in a span's attributes.
     `owner` is "me", or a teammate's email address.
     """
     page_bounds(limit, offset)
@@ -160,6 +161,6 @@ def list_invocations(
     if search is None or search == "":
         return listing.page(limit, offset)
     with closing(listing.ids()) as candidates:
-        matches = filter(mentions(db, search), (key for (key,) in candidates))
+        matches = filter(TextSearch(db, search).first_hit, (key for (key,) in candidates))
         page = islice(matches, offset, None if limit is None else offset + limit)
         return [rows.load(db, INVOCATIONS, key) for key in page]

@@ -1831,6 +1831,8 @@ class StoreMethods(Namespace):
     def find(self, id_or_prefix: str, *, table: str | None = None) -> lucky_local.Found:
         """Find the row with this ID, else the version with this name, else the only row whose ID
         starts this way. It looks in every table, or in `table` alone.
+
+        An ID may also be shortened as `start…end`, and a trace's ID may be given without dashes.
         """
         from lucky_local._recording.lookup import find
 
@@ -1865,7 +1867,8 @@ class StoreMethods(Namespace):
     ) -> list[WorkflowInvocation]:
         """Newest first. `since` and `until` bound the start time.
 
-        `search` keeps those with that text, in any letter case, in a value of a message's payload.
+        `search` keeps those with that text, in any letter case, in an input, output or error (the
+        invocation's or a node's), in a message, or in a span's attributes.
         `owner` is "me", or a teammate's email address.
         """
         return self._database.read(

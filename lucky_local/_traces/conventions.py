@@ -52,12 +52,8 @@ class SpanContent:
 
     @property
     def input(self) -> Any:
-        attributes = self.attributes
-        if "input.value" in attributes:
-            return _typed(attributes["input.value"], attributes.get("input.mime_type"))
-        for name in _JSON_INPUTS:
-            if name in attributes:
-                return parse_json(attributes[name])
+        if (given := input_in(self.attributes)) is not None:
+            return given
         questions = [message.payload for message in self.inputs if message.role == "user"]
         return questions[-1] if questions else None
 
@@ -78,6 +74,13 @@ class SpanContent:
             return value if isinstance(value, dict | list) else result
         answers = [message.payload for message in self.outputs]
         return answers[0] if len(answers) == 1 else answers or None
+
+
+def input_in(attributes: Attributes) -> Any:
+    """A span's input, such as a tool's arguments. It stays in a stored node's attributes."""
+    if "input.value" in attributes:
+        return _typed(attributes["input.value"], attributes.get("input.mime_type"))
+    return next((parse_json(attributes[name]) for name in _JSON_INPUTS if name in attributes), None)
 
 
 def _join_tool_calls(outputs: list[ChatMessage]) -> list[ChatMessage]:

@@ -47,7 +47,10 @@ def invocations(
     since: Since = None,
     until: Until = None,
     search: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Only with this text in a message.")
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Only with this text in an input, output, error or message."
+        ),
     ] = None,
     owner: OwnerFilter = None,
     limit: Limit = PAGE_SIZE,

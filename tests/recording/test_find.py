@@ -47,3 +47,15 @@ def test_a_prefix_is_plain_text_in_any_script(store):
 def test_bad_arguments_are_refused(store, prefix, table):
     with pytest.raises(InvalidInput):
         store.find(prefix, table=table)
+
+
+def test_an_id_may_be_shortened_in_the_middle_or_lack_its_dashes(store):
+    trace_id = "4bf92f35-77b3-4da6-a3ce-929d0e0e4736"
+    for name in (trace_id, "4bf92f35-77b3-0000", "a…b"):
+        add_version(store, name)
+    plain = trace_id.replace("-", "")
+    for text in ("4bf92f35-77b3…0e4736", "4bf9...36", plain, f"0x{plain.upper()}", plain[:14]):
+        assert store.find(text).id == trace_id, text
+    assert store.find("a…b").id == "a…b"
+    with pytest.raises(NotFound):
+        store.find("4bf92f35…ffff")

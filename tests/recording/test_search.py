@@ -1,5 +1,5 @@
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -59,3 +59,19 @@ def test_matches_come_once_newest_first_and_are_filtered_and_paged(store):
     for bad in ({"search": 4}, {"search": "hit", "limit": -1}):
         with pytest.raises(InvalidInput):
             store.list_invocations(**bad)
+
+
+def test_inputs_outputs_and_errors_are_searched_too(store):
+    add_version(store)
+    given = {"workflow_input": {"q": "Asked"}, "actual_output": "Actual\0é"}
+    with suppress(KeyError), store.invocation("it", "v1", **given) as run:
+        run.output = 1234
+        with suppress(ValueError), run.node("a", metadata={"input": ["Args"]}):
+            raise ValueError("Inner")
+        with run.node("b") as node:
+            node.output = "Produced"
+        raise KeyError("Outer")
+    say(store, "other", "nothing")
+    for text in ("asked", "actual", "1234", "inner", "args", "produced", "outer"):
+        assert found(store, text) == ["it"], text
+    assert found(store, "null") == []
