@@ -14,6 +14,7 @@ NAMES = (
     "breakdown",
     "evaluate",
     "decorator",
+    "optimisers",
     "startup",
     "scale",
     "sync",

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 # As in pyproject.toml. The advice names these, and not `lucky-local[extra]`: pip would look for
 # that on PyPI, where this project is not published.
 REQUIREMENTS = {
+    "gepa": ("gepa>=0.1.4,<0.2",),
     "langgraph": ("langgraph-checkpoint>=4.4,<5", "langchain-core>=1.2.5", "ormsgpack>=1.12"),
     "otel": ("opentelemetry-sdk>=1.35,<2", "opentelemetry-api>=1.35,<2"),
     "pandas": ("pandas>=2.2.2",),

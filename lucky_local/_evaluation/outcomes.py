@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from lucky_local._evaluation.scores import IS_LATEST_SQL, MEASURES
 from lucky_local._recording.invocation_costs import COST_COLUMNS_SQL, Cost
+from lucky_local._recording.invocations import MINIBATCH, OVERHEAD
 from lucky_schema.interruptions import invocation_interrupted_sql
 from lucky_schema.kinds import TIME, Stored, refuse
 from lucky_schema.tables.scores import SCORE_VALUE
@@ -30,13 +31,15 @@ FITNESS_SQL = f"coalesce({SCORE_SQL}, CASE WHEN {INVALID_SCORE_SQL} THEN -9e999 
 NOT_REUSED_SQL = """(instr(extras, '"reused"') = 0
     OR json_extract(extras, '$.lucky_evaluate.reused') IS NULL)"""
 """Searching the text first spares parsing it."""
+IS_OVERHEAD_SQL = f"json_extract(extras, '$.{OVERHEAD}') IS NOT NULL"
 # Going through the rowids reads the file in order, which is twice as fast as in order of case. The
 # plus keeps SQLite from walking the whole index by version to save the sort.
 _INVOCATIONS = f"""SELECT wf_version_id, coalesce(dataset_record_id, wf_invocation_id),
-        wf_invocation_id, status, {invocation_interrupted_sql()}, start_time, end_time,
-        {FITNESS_SQL}, {{named_scores}},
+        wf_invocation_id, status, {invocation_interrupted_sql()} OR {IS_OVERHEAD_SQL},
+        start_time, end_time, {FITNESS_SQL}, {{named_scores}},
         json_extract(extras, '$.lucky_evaluate.repeat'),
-        json_extract(extras, '$.lucky_evaluate.stop_early'), {COST_COLUMNS_SQL}
+        json_extract(extras, '$.lucky_evaluate.stop_early'),
+        json_extract(extras, '$.{MINIBATCH}') IS NOT NULL, {COST_COLUMNS_SQL}
     FROM "WorkflowInvocation"
     WHERE rowid IN (SELECT rowid FROM "WorkflowInvocation" WHERE {{condition}}) AND {{reuse}}
     ORDER BY +wf_version_id, +start_time DESC, wf_invocation_id DESC"""
@@ -51,6 +54,7 @@ class Attempt(NamedTuple):
     cost: Cost
     seconds: float | None
     stop_early: bool
+    in_minibatch: bool = False
 
 
 ByCase = dict[str, list[Attempt]]
@@ -99,8 +103,9 @@ def attempts_by_version(
 ) -> Iterator[VersionAttempts]:
     """Read the invocations that meet an SQL condition, one version at a time.
 
-    These do not count: an interrupted one; a completed one that `evaluate` ran again under the same
-    repeat number; and, unless `in_run`, the copy that lends a run a result from outside it.
+    These do not count: an interrupted one; an optimiser's overhead, such as a reflection; a
+    completed one that `evaluate` ran again under the same repeat number; and, unless `in_run`, the
+    copy that lends a run a result from outside it.
     """
     sql = _INVOCATIONS.format(
         condition=condition,
@@ -125,9 +130,9 @@ def _of_version(version_id: str, found: Iterable[Any]) -> VersionAttempts:
     by_case: ByCase = defaultdict(list)
     costs, repeats = [], set()
     for row in found:
-        _, case, key, status, interrupted, start, end, fitness, named, repeat, early = row[:-3]
+        _, case, key, status, left_out, start, end, fitness, named, repeat, early, mini = row[:-3]
         costs.append(cost := _cost(row[-3:]))
-        if interrupted:
+        if left_out:
             continue
         if repeat is not None and status == "completed":
             if (case, repeat) in repeats:
@@ -135,7 +140,7 @@ def _of_version(version_id: str, found: Iterable[Any]) -> VersionAttempts:
             repeats.add((case, repeat))
         scores = parse_scores(fitness, named)
         seconds = (TIME.decode(end) - TIME.decode(start)).total_seconds() if end else None
-        by_case[case].append(Attempt(key, status, scores, cost, seconds, bool(early)))
+        by_case[case].append(Attempt(key, status, scores, cost, seconds, bool(early), bool(mini)))
     return VersionAttempts(version_id, dict(by_case), total(costs))
 
 

@@ -35,9 +35,13 @@ _SPLITS = """SELECT dataset_record_id, split FROM "DatasetCaseDetail"
 
 @dataclass(frozen=True)
 class Selection:
-    """The cases to use. `split` is what to call them: None where no case has a split."""
+    """The cases to use. `split` is what to call them: None where no case has a split.
+
+    `is_validation` unless the caller asked for another split.
+    """
 
     split: str | None
+    is_validation: bool
     _splits: SplitsByCase
     _chosen: frozenset[str] | None
     _with_unsplit: bool
@@ -82,13 +86,13 @@ def select(splits: SplitsByCase, ran: Iterable[str], split: str | None) -> Selec
         present = {name for case in ran for name in splits.get(case, ())}
         best = min(map(priority, present), default=None)
         chosen = frozenset(name for name in present if priority(name) == best)
-        return Selection(", ".join(sorted(chosen)) or None, splits, chosen or None, True)
+        return Selection(", ".join(sorted(chosen)) or None, True, splits, chosen or None, True)
     split = TEXT.encode(split, "split")[1]
     if split == ALL:
-        return Selection(ALL, splits, None, True)
+        return Selection(ALL, False, splits, None, True)
     known = {name for names in splits.values() for name in names}
     if split in known:
-        return Selection(split, splits, frozenset([split]), False)
+        return Selection(split, priority(split) == 0, splits, frozenset([split]), False)
     advice = f"Choose from {', '.join([*sorted(known), ALL])}." if known else "They have no splits."
     raise NotFound(f"None of these cases is in a split named {split!r}. {advice}")
 

@@ -71,8 +71,9 @@ def frontier(
     results = RunResults(db, run_id, split)
     by_case: dict[str, dict[str, Outcome]] = defaultdict(dict)
     for version_id in results.ranking:
+        on_split = results.on_split(version_id)
         for case, outcome in results.case_outcomes(version_id).items():
-            if case in results.chosen:
+            if case in on_split:
                 by_case[case][version_id] = outcome
 
     best_on, alone_on = defaultdict(list), defaultdict(list)

@@ -9,11 +9,13 @@ from lucky_local._core.operation import store_method
 from lucky_local._evaluation.outcomes import FITNESS, outcome
 from lucky_local._evolution.run_results import RunResults
 from lucky_local._recording.invocation_costs import COST_COLUMNS_SQL
+from lucky_local._recording.invocations import OVERHEAD
 from lucky_schema.interruptions import invocation_interrupted_sql
 from lucky_schema.kinds import TIME
 
 _SPENDING = f"""SELECT wf_invocation_id, coalesce(end_time, start_time) AS ended,
-        wf_invocation_id IN (SELECT reflection_invocation_id FROM "Proposal" WHERE run_id = :run),
+        wf_invocation_id IN (SELECT reflection_invocation_id FROM "Proposal" WHERE run_id = :run)
+            OR json_extract(extras, '$.{OVERHEAD}') = 'reflection',
         (fitness IS NOT NULL OR status IN ('failed', 'rolled_back')
                 OR status = 'completed' AND dataset_record_id IS NOT NULL)
             AND NOT {invocation_interrupted_sql()}

@@ -1,6 +1,5 @@
 """Ranks versions, and sums up the generations of an optimisation run."""
 
-from collections.abc import Container
 from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection
@@ -10,6 +9,7 @@ from lucky_local._core.operation import store_method
 from lucky_local._evaluation import outcomes, splits
 from lucky_local._evaluation.outcomes import FITNESS
 from lucky_local._evaluation.ranking_rule import Tally, ranked
+from lucky_local._evolution.optimiser_ranking import as_the_optimiser_ranked, ranked_attempts
 from lucky_local._evolution.runs import GENERATIONS, RUNS
 from lucky_local._recording import version_names
 from lucky_local._recording.invocations import INVOCATIONS
@@ -75,10 +75,9 @@ class VersionScore:
 class _Entry(Tally):
     """A version's tally on the chosen cases, with its totals over all of them."""
 
-    def __init__(self, version: outcomes.VersionAttempts, chosen: Container[str]) -> None:
-        super().__init__(
-            version.wf_version_id, outcomes.only(version.by_case, chosen).values(), FITNESS
-        )
+    def __init__(self, version: outcomes.VersionAttempts, chosen: splits.Selection) -> None:
+        cases = ranked_attempts(version.by_case, chosen).values()
+        super().__init__(version.wf_version_id, cases, FITNESS)
         every = version.by_case.values()
         self.invocations = sum(map(len, every))
         self.unscored = sum(outcomes.unscored(attempts, FITNESS) for attempts in every)
@@ -86,12 +85,19 @@ class _Entry(Tally):
 
 
 def _rank(
-    db: Connection, query: _Invocations, chosen: Container[str], in_run: bool
+    db: Connection,
+    query: _Invocations,
+    chosen: splits.Selection,
+    run_id: str | None = None,
+    generation_id: str | None = None,
 ) -> list[_Entry]:
     found = outcomes.attempts_by_version(
-        db, query.condition, query.parameters, named_scores=False, in_run=in_run
+        db, query.condition, query.parameters, named_scores=False, in_run=run_id is not None
     )
-    return ranked([_Entry(version, chosen) for version in found])
+    ranking = ranked([_Entry(version, chosen) for version in found])
+    if run_id is None:
+        return ranking
+    return as_the_optimiser_ranked(db, ranking, chosen, run_id, generation_id)
 
 
 def choose_split(db: Connection, query: _Invocations, split: str | None) -> splits.Selection:
@@ -117,7 +123,7 @@ def top_versions(
 
     Versions rank by their mean over cases, with a failed case as a worst score, less an allowance
     for luck that shrinks as a version runs more cases. Where the cases span splits, validation is
-    used, else test; `split="all"` pools them.
+    used, else test; `split="all"` pools them. In an optimiser's run, its own scores decide.
     """
     page_bounds(limit, offset)
     query = Query(
@@ -134,7 +140,7 @@ def top_versions(
         run_id = generation.run_id
     # The whole run decides the split, so that all its generations are ranked on the same one.
     chosen = choose_split(db, Query(INVOCATIONS, run_id=run_id) if run_id else query, split)
-    return _scores(db, _rank(db, query, chosen, in_run=run_id is not None), chosen, limit, offset)
+    return _scores(db, _rank(db, query, chosen, run_id, generation_id), chosen, limit, offset)
 
 
 def score_of_latest(db: Connection, wf_version_id: str, invocations: int | None) -> VersionScore:
@@ -143,7 +149,7 @@ def score_of_latest(db: Connection, wf_version_id: str, invocations: int | None)
         ORDER BY start_time DESC LIMIT ?)"""
     query = Query(INVOCATIONS).where(latest, wf_version_id, page_bounds(invocations)[0])
     chosen = choose_split(db, query, None)
-    found = _scores(db, _rank(db, query, chosen, in_run=False), chosen, 1, 0)
+    found = _scores(db, _rank(db, query, chosen), chosen, 1, 0)
     return found[0] if found else VersionScore(wf_version_id, None, 0, 0, 0, 0.0)
 
 
@@ -207,7 +213,8 @@ def generation_stats(db: Connection, run_id: str) -> list[GenerationStats]:
     stats = []
     for generation in Query(GENERATIONS, run_id=run_id).rows(db, "number, rowid"):
         generation_id = generation.generation_id
-        ran = _rank(db, Query(INVOCATIONS, generation_id=generation_id), chosen, in_run=True)
+        query = Query(INVOCATIONS, generation_id=generation_id)
+        ran = _rank(db, query, chosen, run_id, generation_id)
         made = 'SELECT wf_version_id FROM "WorkflowVersion" WHERE generation_id = ?'
         population = {row[0] for row in db.execute(made, (generation_id,))}
         stats.append(

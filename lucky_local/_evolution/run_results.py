@@ -5,6 +5,7 @@ from sqlite3 import Connection
 from lucky_local._evaluation import outcomes
 from lucky_local._evaluation.outcomes import FITNESS, ByCase, Outcome
 from lucky_local._evaluation.ranking_rule import Tally, ranked
+from lucky_local._evolution.optimiser_ranking import as_the_optimiser_ranked, ranked_attempts
 from lucky_local._evolution.rankings import choose_split
 from lucky_local._evolution.runs import RUNS
 from lucky_local._recording import version_names
@@ -33,7 +34,8 @@ class RunResults:
         )
         self.attempts = {version.wf_version_id: version.by_case for version in found}
         tallies = [Tally(key, self.on_split(key).values(), FITNESS) for key in self.attempts]
-        self.ranking = {each.wf_version_id: each for each in ranked(tallies) if each.tested}
+        ranking = as_the_optimiser_ranked(db, ranked(tallies), self.chosen, run_id)
+        self.ranking = {each.wf_version_id: each for each in ranking if each.tested}
         self.names = version_names.name_of(db, self.attempts)
 
     @property
@@ -45,10 +47,11 @@ class RunResults:
         return tally.mean if tally else None
 
     def on_split(self, wf_version_id: str) -> ByCase:
-        return outcomes.only(self.attempts.get(wf_version_id, {}), self.chosen)
+        return ranked_attempts(self.attempts.get(wf_version_id, {}), self.chosen)
 
     def case_outcomes(self, wf_version_id: str) -> dict[str, Outcome]:
-        """A version's results on dataset cases, in every split."""
-        by_case = outcomes.only(self.attempts.get(wf_version_id, {}), self.cases)
+        """A version's results on dataset cases, in every split. A minibatch is the last resort."""
+        every = self.attempts.get(wf_version_id, {}) | self.on_split(wf_version_id)
+        by_case = outcomes.only(every, self.cases)
         found = {case: outcomes.outcome(attempts, FITNESS) for case, attempts in by_case.items()}
         return {case: outcome for case, outcome in found.items() if outcome.is_tested}

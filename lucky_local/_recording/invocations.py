@@ -20,6 +20,11 @@ from lucky_schema.tables import Generation, WorkflowInvocation
 
 INVOCATIONS = table_of(WorkflowInvocation)
 
+OVERHEAD = "lucky_overhead"
+"""In `extras`: the invocation only holds an optimiser's model calls, and is nobody's result."""
+MINIBATCH = "lucky_minibatch"
+"""In `extras`: an optimiser used this result to screen a proposal, and not to rank it."""
+
 advance = partial(lifecycle.advance, INVOCATIONS)
 
 

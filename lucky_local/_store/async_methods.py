@@ -933,7 +933,7 @@ class AsyncEvolutionMethods(AsyncNamespace):
 
         Versions rank by their mean over cases, with a failed case as a worst score, less an allowance
         for luck that shrinks as a version runs more cases. Where the cases span splits, validation is
-        used, else test; `split="all"` pools them.
+        used, else test; `split="all"` pools them. In an optimiser's run, its own scores decide.
         """
         from lucky_local._evolution.rankings import top_versions
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from opentelemetry.trace import TracerProvider
 
+from lucky_local.otel import _dspy
+
 # An `opentelemetry_instrumentor` is for GenAI if its package's name or requirements match.
 _GEN_AI = re.compile(
     "openinference|gen-?ai|semantic-conventions-ai|openai|anthropic|vertexai|langchain"
@@ -80,6 +82,11 @@ def turn_on(provider: TracerProvider) -> Report:
             report.active.append("pydantic_ai")
         except Exception as error:
             report.failed["pydantic_ai"] = f"{type(error).__name__}: {error}"
+    try:
+        if _is_installed("dspy") and _dspy.turn_on() and "dspy" not in report.active:
+            report.active.append("dspy")
+    except Exception as error:
+        report.failed["dspy"] = f"{type(error).__name__}: {error}"
     report.active.sort()
     return report
 

@@ -13,6 +13,7 @@ from opentelemetry.trace import SpanContext
 
 from lucky_local._recording.blocks import Block
 from lucky_local._recording.current_block import current_block
+from lucky_local._traces.holding import Hold, current_hold
 from lucky_local._traces.model import Event
 from lucky_schema.engine.database import Database
 
@@ -24,6 +25,8 @@ _roots: WeakValueDictionary[int, Span] = WeakValueDictionary()
 class Origin:
     block: Block | None = None
     """The innermost block that was open, else the one of the span's parent."""
+    hold: Hold | None = None
+    """The same for the innermost `hold_spans`."""
     is_outermost: bool = False
     """No span of the same invocation is around it, so its parent is the block's node, if any."""
     has_local_root: bool = False
@@ -55,6 +58,7 @@ def note_origin(span: Span, adoptive_parent: SpanContext | None = None) -> None:
         block._is_used = True
     vars(span.context)[_NOTE] = Origin(
         block=block or outer.block,
+        hold=current_hold.get() or outer.hold,
         is_outermost=block is not None and _home(block) != _home(outer.block),
         has_local_root=root is not None and root is not span and root.is_recording(),
         trace_id=trace_id,

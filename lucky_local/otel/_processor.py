@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from lucky_local.otel import _enclosing
 from lucky_local.otel._backlog import MAX_WAITING, Destination, log
+from lucky_local.otel._convert import convert
 from lucky_local.otel._origins import note_origin, origin_of
 from lucky_local.otel._writer import Writer
 
@@ -37,10 +38,13 @@ class LuckySpanProcessor(SpanProcessor):
         self.open_spans.pop(span.context.span_id, None)
         if self.writer.is_stopped or not span.context.trace_flags.sampled:
             return
-        destination = self.destination
-        if block := origin_of(span.context).block:
+        destination, origin = self.destination, origin_of(span.context)
+        if block := origin.block:
             destination = Destination(block._blocking, destination.naming)
         try:
+            if origin.hold and origin.hold.takes(block):
+                origin.hold.spans.append(convert(span))
+                return
             self.writer.backlog.add([span], destination)
             # A multiprocessing worker ends without running exit handlers.
             may_be_last = multiprocessing.parent_process() is not None and (

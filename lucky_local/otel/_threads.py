@@ -1,4 +1,4 @@
-"""Carries the open block and span into threads and thread pools, which inherit no context.
+"""Carries the open block, hold and span into threads and thread pools, which inherit no context.
 
 Nothing else of the caller's context is carried, so the program and its other exporters see no
 change.
@@ -12,6 +12,7 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from lucky_local._recording.current_block import current_block, inside
+from lucky_local._traces.holding import current_hold
 from lucky_local.otel import _enclosing
 
 _POOL_METHODS = (
@@ -30,15 +31,16 @@ def follow_threads() -> None:
 
 def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
     """Also with nothing to carry, since a pool's thread has what its first caller had."""
-    block, enclosing = current_block(), _enclosing.for_another_thread()
+    block, hold, enclosing = current_block(), current_hold.get(), _enclosing.for_another_thread()
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        token = _enclosing.innermost.set(enclosing)
+        token, hold_token = _enclosing.innermost.set(enclosing), current_hold.set(hold)
         try:
             with inside(block):
                 return function(*args, **kwargs)
         finally:
             _enclosing.innermost.reset(token)
+            current_hold.reset(hold_token)
 
     return run
 
@@ -70,7 +72,8 @@ def _wrap_start() -> None:
 
     @wraps(original)
     def start(thread: threading.Thread) -> None:
-        if "run" not in vars(thread) and (current_block() or _enclosing.for_another_thread()):
+        has_context = current_block() or current_hold.get() or _enclosing.for_another_thread()
+        if has_context and "run" not in vars(thread):
             carried = _carrying(thread.run)
 
             def run_once() -> None:

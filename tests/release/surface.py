@@ -13,7 +13,7 @@ from lucky_local._recording.blocks import Block, Invocation, Node
 from lucky_local.cli.app import app
 from lucky_schema.tables import Row
 
-MODULES = ("", ".supervisor", ".langgraph", ".otel", ".testing")
+MODULES = ("", ".supervisor", ".gepa", ".langgraph", ".otel", ".testing")
 
 
 def commands(command=None, path="lucky"):

@@ -43,7 +43,7 @@ def test_all_that_a_release_had_is_still_there_and_nothing_new_is_required(relea
 def test_public_modules_are_these():
     folder = Path(lucky_local.__file__).parent
     names = {path.stem for path in folder.iterdir() if not path.name.startswith("_")}
-    assert names == {"cli", "langgraph", "otel", "py", "supervisor", "testing", "ui"}
+    assert names == {"cli", "gepa", "langgraph", "otel", "py", "supervisor", "testing", "ui"}
 
 
 def test_both_stores_have_the_same_methods(lucky_store, lucky_async_store):

@@ -46,7 +46,9 @@ select wf_invocation_id, wf_version_id, dataset_record_id, run_id, generation_id
     'KeyboardInterrupt', 'SystemExit', 'GeneratorExit', 'CancelledError',
     'asyncio.exceptions.CancelledError', 'Stale', 'Abandoned'), false) as interrupted,
   extras::jsonb #>> '{lucky_evaluate,repeat}' as repeat,
-  extras::jsonb #>> '{lucky_evaluate,reused}' is not null as reused
+  extras::jsonb #>> '{lucky_evaluate,reused}' is not null as reused,
+  extras::jsonb ->> 'lucky_overhead' is not null as overhead,
+  extras::jsonb ->> 'lucky_minibatch' is not null as minibatch
 from public."WorkflowInvocation",
   lateral (select coalesce(extras::jsonb -> 'lucky_error', extras::jsonb -> 'error') as error) e;
 
@@ -62,9 +64,10 @@ join public."WorkflowInvocation" i using (wf_invocation_id)
 join public.lucky_invocation_cost cost using (wf_invocation_id);
 
 -- How a version did on a case by its fitness: once within each generation, and once overall, with
--- a null run and generation. An invocation without a case is its own.
+-- a null run and generation. An invocation without a case is its own. Within a generation, an
+-- optimiser's minibatches are kept apart.
 create view lucky_private.case_outcomes with (security_invoker) as
-select run_id, generation_id, wf_version_id, dataset_record_id,
+select run_id, generation_id, wf_version_id, dataset_record_id, minibatch,
   case when not bool_or(invalid and not crashed) then sum(score) / nullif(count(score), 0) end
     as value,
   bool_or(invalid and not crashed) or bool_or(crashed)
@@ -76,16 +79,16 @@ from (
     order by start_time desc, wf_invocation_id::text collate "C" desc) as age
   from (
     select run_id, generation_id, wf_version_id, dataset_record_id, wf_invocation_id, start_time,
-      status, score, invalid, repeat
-    from lucky_private.attempts where not interrupted and generation_id is not null
+      status, score, invalid, repeat, minibatch
+    from lucky_private.attempts where not interrupted and not overhead and generation_id is not null
     union all
     select null, null, wf_version_id, dataset_record_id, wf_invocation_id, start_time,
-      status, score, invalid, repeat
-    from lucky_private.attempts where not interrupted and not reused) scoped,
+      status, score, invalid, repeat, false
+    from lucky_private.attempts where not interrupted and not overhead and not reused) scoped,
     lateral (select case when dataset_record_id is null then wf_invocation_id end as own_case) own
   ) aged
 where age = 1 or repeat is null or status <> 'completed'
-group by run_id, generation_id, wf_version_id, dataset_record_id, own_case;
+group by run_id, generation_id, wf_version_id, dataset_record_id, own_case, minibatch;
 
 -- A case's splits in the newest version of its dataset that has it. A version that was changed back
 -- names the one that lists its cases in `same_as`.
@@ -107,70 +110,6 @@ select wf_version_id, dataset_record_id,
     where s.dataset_record_id = o.dataset_record_id order by split) as splits,
   value, failed, invocations
 from lucky_private.case_outcomes o where generation_id is null and dataset_record_id is not null;
-
--- A replaced view must keep its columns' types, and on an adopted table usd_cost may be numeric.
-do $$ begin execute format($view$
-create or replace view public.lucky_generation_stats with (security_invoker) as
-select r.run_id, stats.* from (select distinct run_id from public."Generation") r, lateral (
-  with splits as materialized (
-    select dataset_record_id, split, lucky_private.split_priority(split) as priority
-    from lucky_private.case_splits where dataset_record_id in (
-      select dataset_record_id from lucky_private.attempts
-      where run_id = r.run_id and not interrupted)
-  ), chosen as (
-    select * from splits where priority = (select min(priority) from splits)
-  ), versions as (
-    select generation_id, sum(invocations) as invocations, sum(unscored) as unscored,
-      sum(value) filter (where kept) as total, count(value) filter (where kept) as scored,
-      min(value) filter (where kept) as lowest, max(value) filter (where kept) as highest,
-      coalesce(sum(value) filter (where kept and not failed), 0) as points,
-      count(*) filter (where kept and failed) as failed,
-      count(*) filter (where kept and (failed or value is not null)) as tested
-    from (
-      select *, coalesce(dataset_record_id not in (
-        select dataset_record_id from splits except select dataset_record_id from chosen), true)
-        as kept
-      from lucky_private.case_outcomes where run_id = r.run_id) cases
-    group by generation_id, wf_version_id
-  ), totals as (
-    select generation_id, sum(invocations) as invocations, sum(unscored) as unscored,
-      sum(total) / nullif(sum(scored), 0)::double precision as mean_score, sum(failed) as failed,
-      least(0, 2 * min(lowest)) as failure, min(lowest) as lowest, max(highest) as highest
-    from versions group by generation_id
-  ), best as (
-    select distinct on (generation_id) generation_id, total / nullif(scored, 0) as mean, v.failed
-    from versions v join totals t using (generation_id), lateral (
-      select case when scored > 0 then (points + failure * v.failed) / tested
-        - (t.highest - case when t.failed > 0 then failure else t.lowest end) / sqrt(tested) end
-        as merit) m
-    order by generation_id, to_char(merit, '9.999999999999EEEE')::double precision desc nulls last,
-      v.failed, tested desc
-  )
-  select g.generation_id, g.number,
-    (select count(*) from (
-      select wf_version_id from public."WorkflowVersion" where generation_id = g.generation_id
-      union
-      select wf_version_id from public."WorkflowInvocation" where generation_id = g.generation_id
-    ) members) as population,
-    coalesce(totals.invocations, 0)::bigint as invocations,
-    coalesce(totals.unscored, 0)::bigint as unscored,
-    totals.mean_score, best.mean as best_score, spent.usd_cost::%s as usd_cost,
-    g.best_workflow_version_id, g.start_time, g.end_time,
-    coalesce(totals.failed, 0)::bigint as failed, coalesce(best.failed, 0) as best_failed,
-    (select string_agg(distinct split collate "C", ', ' order by split collate "C") from chosen)
-      as split,
-    spent.estimated_usd_cost, spent.unknown_cost_calls
-  from public."Generation" g
-  left join totals using (generation_id) left join best using (generation_id), lateral (
-    select coalesce(sum(cost.usd_cost), 0) as usd_cost,
-      coalesce(sum(cost.estimated_usd_cost), 0) as estimated_usd_cost,
-      coalesce(sum(cost.unknown_cost_calls), 0)::bigint as unknown_cost_calls
-    from public."WorkflowInvocation" i join public.lucky_invocation_cost cost using (wf_invocation_id)
-    where i.generation_id = g.generation_id) spent
-  where g.run_id = r.run_id) stats
-$view$, (select format_type(atttypid, atttypmod) from pg_attribute
-  where attrelid = 'public.lucky_generation_stats'::regclass and attname = 'usd_cost'));
-end $$;
 
 revoke all on public.lucky_version_names, public.lucky_scores, public.lucky_invocation_results,
   public.lucky_case_results from public, anon, authenticated, service_role;
