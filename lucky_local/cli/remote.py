@@ -64,7 +64,7 @@ def setup(
     if report.adopted:
         output.say("This project already ran Lucky. Its rows, grants and policies are kept.")
         _print_exposures(report)
-    if report.applied:
+    if not report.has_members:
         output.say("Next: `lucky remote add-member EMAIL`, for yourself and each teammate.")
 
 

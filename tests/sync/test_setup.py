@@ -25,7 +25,7 @@ def blank(running_server):
 def test_the_printed_schema_is_all_that_set_up_applies(blank):
     with psycopg.connect(blank, autocommit=True) as db:
         db.execute(setup.whole_schema())
-    assert setup.set_up(blank) == setup.SetupReport([], False, False, [])
+    assert setup.set_up(blank) == setup.SetupReport([], False, False, [], False)
 
 
 def test_another_programs_table_stops_set_up_with_nothing_changed(blank):

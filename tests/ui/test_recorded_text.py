@@ -71,7 +71,7 @@ def record_markup_everywhere(store):
         store.audits.write_audit_event(**audit)
 
     def note_sync(db):
-        state.put(db, "link", {"url": MARKUP, "identity": MARKUP})
+        state.put(db, "link", {"url": MARKUP, "identity": MARKUP, "format": 1})
         state.put(db, "problem", MARKUP)
         outbox.hold(db, ("Workflow", MARKUP), outbox.Hold("refused", MARKUP, (MARKUP,)))
 

@@ -194,10 +194,11 @@ class Merge:
     def _update(self, row: ServerRow, mine: Record) -> None:
         db, table = self._db, row.table
         entry = outbox.entry(db, row.key)
-        is_echo = entry.relation == "own" and row.token == entry.revision
-        if is_echo or outbox.is_unsent(db, row.key):
+        if entry.relation == "own" and row.token == entry.revision:
+            self._fill_in_newer_columns(row, mine)
+        elif outbox.is_unsent(db, row.key):
             return
-        if entry.relation == "pulled":
+        elif entry.relation == "pulled":
             # After a restore this copy may be the only one left, until its owner syncs.
             if not _FIRST_POSITION <= row.xid < (entry.xid or 0):
                 self.overwrite(row, mine, row.record)
@@ -210,6 +211,19 @@ class Merge:
             self._conflict(row, reason, fields)
         else:
             self.overwrite(row, mine, self._comparer.restored(table, mine, row.record))
+
+    def _fill_in_newer_columns(self, row: ServerRow, mine: Record) -> None:
+        """The file has seen this push, but perhaps in an older format, which had fewer columns."""
+        if row.was_edited:
+            return
+        missing = {
+            name: value
+            for name, value in row.record.items()
+            # An adopted table fills in clerk_id by itself.
+            if mine[name] is None and value is not None and name != "clerk_id"
+        }
+        if missing and not outbox.is_unsent(self._db, row.key):
+            self.overwrite(row, mine, missing)
 
     def _why_not_newer(self, row: ServerRow, entry: Entry) -> str | None:
         """Only a later push by its owner may replace what was written here."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from lucky_schema import migrate
 from lucky_schema.catalog import Table
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_sync.local import outbox, state
@@ -169,6 +170,8 @@ class Link:
             "url": self.server.url,
             "user": self.hello.user,
             "identity": self.identity,
+            # This raises if a newer release has upgraded the file since this process opened it.
+            "format": migrate.format_of(db, self.database.blocking.name),
         }
         if state.get(db, "link") != link:
             state.put(db, "link", link)

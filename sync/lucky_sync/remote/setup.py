@@ -48,6 +48,7 @@ class SetupReport:
     adopted: bool
     private_messages: bool
     exposures: list[Exposure]
+    has_members: bool
 
 
 _RELOAD = "notify pgrst, 'reload schema';"
@@ -124,4 +125,5 @@ def _migrate(db: psycopg.Connection[Any], private_messages: bool | None) -> Setu
         adopted=value("SELECT bool_or(is_adopted) FROM lucky_private.tables"),
         private_messages=value("SELECT private_messages FROM lucky_private.server"),
         exposures=[Exposure(*row) for row in db.execute(_EXPOSURES.encode())],
+        has_members=value("SELECT EXISTS (SELECT FROM lucky_private.members)"),
     )

@@ -79,6 +79,11 @@ begin
   then
     if tbl.is_definition then
       differing := lucky_private.less(differing, 'created_at');
+    elsif stored ->> 'status' in ('completed', 'failed', 'rolled_back') and token !~ ':' then
+      -- A file that pulled the row with version 0.1 lacks these until its next pull.
+      differing := array(select name from unnest(differing) name
+        where incoming ->> name is not null or name not in ('conversation_id', 'cost_status',
+          'estimated_usd_cost', 'response_id', 'unknown_cost_calls'));
     end if;
     execute format(
       'update public.%1$I t set %3$s from jsonb_populate_record(null::public.%1$I, $1) r
