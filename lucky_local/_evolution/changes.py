@@ -87,7 +87,10 @@ def changes(
         _STATUS.encode(status, "status")
     results = RunResults(db, run_id, split)
     wanted = [each for each in candidates(db, results) if status in (None, each.status)]
-    page = wanted[offset:][:limit]
+    return changes_of(db, results, wanted[offset:][:limit])
+
+
+def changes_of(db: Connection, results: RunResults, page: list[Candidate]) -> list[ProposalChange]:
     names = version_names.name_of(db, [each.wf_version_id for each in page])
     return [_change(db, results, each, names.get(each.wf_version_id)) for each in page]
 

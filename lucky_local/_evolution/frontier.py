@@ -67,8 +67,12 @@ def frontier(
     Versions that tie on a case are all best on it, and one that failed on it never is. A case is
     solved by a score of `solved_at` or more. Where the cases span splits, validation is used.
     """
-    solved = Outcome(FLOAT.encode(solved_at, "solved_at")[1], False)
-    results = RunResults(db, run_id, split)
+    solved_at = FLOAT.encode(solved_at, "solved_at")[1]
+    return frontier_of(db, RunResults(db, run_id, split), solved_at)
+
+
+def frontier_of(db: Connection, results: RunResults, solved_at: float = 1.0) -> Frontier:
+    solved = Outcome(solved_at, False)
     by_case: dict[str, dict[str, Outcome]] = defaultdict(dict)
     for version_id in results.ranking:
         on_split = results.on_split(version_id)
@@ -100,7 +104,7 @@ def frontier(
         if key in best_on
     ]
     return Frontier(
-        run_id=run_id,
+        run_id=results.run.run_id,
         split=results.chosen.split,
         solved_at=float(solved_at),
         cases=len(by_case),

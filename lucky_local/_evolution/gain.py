@@ -50,8 +50,11 @@ def gain(db: Connection, run_id: str, *, split: str | None = None) -> RunGain:
     `evaluate` calls for a split that the run never used, or else for `new_cases` of your own. It
     needs your `store`, `task` and `scorer`. Among several seeds, the best one is the baseline.
     """
-    results = RunResults(db, run_id, split)
-    best = results.best
+    return gain_of(db, RunResults(db, run_id, split))
+
+
+def gain_of(db: Connection, results: RunResults) -> RunGain:
+    run_id, best = results.run.run_id, results.best
     if best is None:
         raise NotFound(f"Run {run_id!r} has no winner yet: none of its versions has a score.")
     proposed = candidates(db, results)

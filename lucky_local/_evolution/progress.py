@@ -78,7 +78,11 @@ def progress(db: Connection, run_id: str, *, split: str | None = None) -> RunPro
     that of `best_version`. Evaluations cover every split, and a reused result is not counted again.
     Dollars include reflection and scorers.
     """
-    results = RunResults(db, run_id, split)
+    return progress_of(db, RunResults(db, run_id, split))
+
+
+def progress_of(db: Connection, results: RunResults) -> RunProgress:
+    run_id = results.run.run_id
     rank = {key: place for place, key in enumerate(results.ranking)}
     case_of, waiting = _results_to_wait_for(results)
     points: list[ProgressPoint] = []

@@ -3,7 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
+
+from lucky_local.ui._formats import Scale, scale
 
 _MAX_LABELS = 8
 
@@ -17,6 +20,8 @@ class Series(NamedTuple):
     name: str
     points: list[tuple[float, float]]
     path: str
+    alone: list[tuple[float, float]]
+    """The points between two gaps, which the path does not show."""
 
 
 class Chart(NamedTuple):
@@ -26,6 +31,7 @@ class Chart(NamedTuple):
     columns: list[Tick]
     """Where each column starts, and its tooltip."""
     column_width: float
+    gaps: list[float]
 
 
 def centre(place: int, places: int) -> float:
@@ -46,34 +52,59 @@ def chart(
     from_zero: bool = False,
     caption: str = "{}",
     max_labels: int = _MAX_LABELS,
+    missing: str = "",
+    notes: Sequence[str] = (),
 ) -> Chart | None:
-    """None if there is no value to draw. A column without a value is a gap, not a zero."""
-    lines = {name: [_drawable(value) for value in line] for name, line in lines.items()}
+    """None if there is no value to draw. A column without a value is a gap, not a zero.
+
+    With `missing`, such a column is marked, and says so. `notes` end the columns' tooltips.
+    """
+    lines = {name: [drawable(value) for value in line] for name, line in lines.items()}
     known = [value for line in lines.values() for value in line if value is not None]
     if not known:
         return None
-    levels = _levels([*known, 0] if from_zero else known)
-
-    def height(value: float) -> float:
-        return round(100 * (levels[-1] - value) / (levels[-1] - levels[0]), 2)
-
+    up = Axis([*known, 0] if from_zero else known, upwards=True)
     series = []
     for name, line in lines.items():
-        points = [(centre(n, len(labels)), height(v)) for n, v in enumerate(line) if v is not None]
-        path = "".join(f"{'L' if n else 'M'}{x} {y}" for n, (x, y) in enumerate(points))
-        series.append(Series(name, points, path))
-    columns = []
+        spots = [
+            None if v is None else (centre(n, len(labels)), up.at(v)) for n, v in enumerate(line)
+        ]
+        runs = [list(filter(None, run)) for is_known, run in groupby(spots, bool) if is_known]
+        path = "".join("M" + "L".join(f"{x} {y}" for x, y in run) for run in runs)
+        alone = [run[0] for run in runs if len(run) == 1]
+        series.append(Series(name, [spot for run in runs for spot in run], path, alone))
+    columns, gaps = [], []
     for n, label in enumerate(labels):
         values = [f"{name} {word(v)}" for name, line in lines.items() if (v := line[n]) is not None]
-        said = " · ".join([caption.format(label), *values])
+        if missing and not values:
+            gaps.append(centre(n, len(labels)))
+            values = [missing]
+        said = " · ".join([caption.format(label), *values, *filter(None, notes[n : n + 1])])
         columns.append(Tick(round(n * 100 / len(labels), 3), said))
-    said_at = _trimmed([word(level) if level else "0" for level in levels])
-    y_ticks = [Tick(height(level), label) for level, label in zip(levels, said_at, strict=True)]
     width = round(100 / len(labels), 3)
-    return Chart(series, y_ticks, spaced(labels, max_labels), columns, width)
+    return Chart(series, up.ticks(word), spaced(labels, max_labels), columns, width, gaps)
 
 
-def _drawable(value: float | None) -> float | None:
+class Axis:
+    """Spans round values that enclose all of `values`."""
+
+    def __init__(self, values: list[float], *, upwards: bool = False) -> None:
+        self._levels = _levels(values)
+        self._upwards = upwards
+
+    def at(self, value: float) -> float:
+        low, high = self._levels[0], self._levels[-1]
+        share = min(max((value - low) / (high - low), 0), 1)
+        return round(100 * (1 - share if self._upwards else share), 2)
+
+    def ticks(self, word: Callable[[float], str]) -> list[Tick]:
+        if isinstance(word, Scale):
+            word = scale(self._levels, word.metric)
+        labels = _trimmed([word(level) if level else "0" for level in self._levels])
+        return [Tick(self.at(at), label) for at, label in zip(self._levels, labels, strict=True)]
+
+
+def drawable(value: float | None) -> float | None:
     """Costs may add up to infinity."""
     return value if value is not None and abs(value) < 1e300 else None
 
@@ -84,6 +115,8 @@ def _trimmed(labels: list[str]) -> list[str]:
         re.fullmatch(r"0|.*\.\d{2,}0", label) for label in labels
     ):
         labels = [label[:-1] or label for label in labels]
+    if all(re.fullmatch(r"0|.*\.0+", label) for label in labels):
+        return [label.partition(".")[0] for label in labels]
     return labels
 
 

@@ -1,46 +1,113 @@
 """The page that compares two versions, case by case."""
 
+from typing import Any, NamedTuple
+
 from starlette.responses import RedirectResponse, Response
 
-from lucky_local import InvalidInput
+from lucky_local import Comparison, DatasetRecord, FlippedCase, InvalidInput, NotFound
 from lucky_local._internal import verdict
 from lucky_local.ui._context import PageContext, slices_of, url
+from lucky_local.ui._formats import scale
+from lucky_local.ui._pages.results import DIRECTIONS
+from lucky_local.ui._queries import cases
+from lucky_local.ui._queries.results import comparison_choices
+
+_OPTIONS = ("dataset", "split", "metric", "better")
+
+
+class _Side(NamedTuple):
+    """One version on a case that flipped: its `score` over its `repeats`, and one `answer`."""
+
+    score: float | None
+    repeats: int
+    answer: cases.Answer
+
+
+class _Flip(NamedTuple):
+    won: bool
+    record: DatasetRecord
+    sides: list[_Side]
 
 
 def compare(context: PageContext) -> Response:
-    store = context.store
+    """What cannot be compared is explained beside the form, which keeps what was typed."""
     # Of two boxes ticked in a list, the lower, which is older or worse, is the baseline.
     ticked = context.request.query_params.getlist("pick")[::-1]
     if len(ticked) > 2:
         raise InvalidInput(f"{len(ticked)} versions were ticked. Go back, and tick two.", "pick")
     if ticked:
-        return RedirectResponse(url("/compare", **dict(zip("ab", ticked, strict=False))), 303)
-    given, choices = [context.get("a"), context.get("b")], store.list_versions(limit=50)
-    if not all(given):
-        return context.show("compare.html", ids=given, choices=choices, result=None)
-    a, b = (store.find(str(each), table="WorkflowVersion") for each in given)
-    metric, dataset, split = map(context.get, ("metric", "dataset", "split"))
-    result = store.compare(a.id, b.id, metric=metric, dataset=dataset, split=split)
-    won = context.choice("show", {"won": True, "lost": False})
-    flipped = [flip for flip in result.flipped if won in (None, flip.won)]
-    page = context.paged(slices_of(flipped), 20)
-    load = store.load_workflow_invocation
-    return context.show(
+        options = {name: context.get(name) for name in _OPTIONS}
+        pair = dict(zip("ab", ticked, strict=False))
+        return RedirectResponse(url("/compare", **pair, **options), 303)
+    typed = {side: context.get(side) or "" for side in "ab"}
+    rows, problems = [], []
+    for side, text in typed.items():
+        try:
+            rows += [_find_version(context, text)] if text.strip() else []
+        except (NotFound, InvalidInput) as error:
+            problems.append((side, error))
+    ids = [row.wf_version_id for row in rows]
+    values: dict[str, Any] = {"result": None, "choices": None}
+    if len(ids) == 2:
+        values["choices"] = context.read(comparison_choices, ids)
+        try:
+            values |= _comparison(context, *ids)
+        except (NotFound, InvalidInput) as error:
+            problems.append(("", error))
+    response = context.show(
         "compare.html",
-        ids=[a.id, b.id],
-        choices=choices,
-        result=result,
-        caveats=verdict.caveats(result),
-        versions=[a.row, b.row],
-        diff=store.diff(a.id, b.id),
-        page=page,
-        flips=[
-            (
-                flip,
-                store.datasets.load_record(flip.dataset_record_id),
-                load(flip.a_invocation_id),
-                load(flip.b_invocation_id),
-            )
-            for flip in page.rows
-        ],
+        typed=typed,
+        rows=rows,
+        problems={side: str(error) for side, error in problems},
+        recent=context.store.list_versions(limit=50),
+        datasets={row.dataset_id: row.name for row in context.store.datasets.list()},
+        **values,
     )
+    if problems:
+        response.status_code = 404 if isinstance(problems[0][1], NotFound) else 400
+    return response
+
+
+def _find_version(context: PageContext, text: str) -> Any:
+    """Spaces around a pasted ID are dropped, unless they are part of it."""
+    try:
+        return context.store.find(text, table="WorkflowVersion").row
+    except NotFound:
+        return context.store.find(text.strip(), table="WorkflowVersion").row
+
+
+def _comparison(context: PageContext, a: str, b: str) -> dict[str, Any]:
+    dataset, split, metric = map(context.get, _OPTIONS[:3])
+    minimize = context.choice("better", DIRECTIONS)
+    result = context.store.compare(
+        a, b, metric=metric, dataset=dataset, split=split, minimize=minimize
+    )
+    won = context.choice("show", {"won": True, "lost": False})
+    page = context.paged(slices_of([it for it in result.flipped if won in (None, it.won)]), 20)
+    scores = [score for flip in page.rows for score in (flip.a_score, flip.b_score)]
+    return {
+        "result": result,
+        "conclusion": verdict.conclusion(result),
+        "caveats": verdict.caveats(result),
+        "means": scale([result.a.mean_score, result.b.mean_score], result.metric),
+        "scores": scale(scores, result.metric),
+        "diff": context.store.diff(a, b),
+        "page": page,
+        "flips": [_flip(context, result, flip) for flip in page.rows],
+    }
+
+
+def _flip(context: PageContext, result: Comparison, flip: FlippedCase) -> _Flip:
+    case = flip.dataset_record_id
+    sides = [
+        _Side(
+            score,
+            context.read(cases.attempt_count, case, version.wf_version_id),
+            context.read(cases.answer, invocation_id, result.metric),
+        )
+        for version, score, invocation_id in (
+            (result.a, flip.a_score, flip.a_invocation_id),
+            (result.b, flip.b_score, flip.b_invocation_id),
+        )
+    ]
+    return _Flip(flip.won, context.store.datasets.load_record(case), sides)

@@ -1,64 +1,118 @@
 """The list of evolution runs, and the page of one."""
 
+from collections import Counter
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from starlette.responses import RedirectResponse, Response
 
-from lucky_local import Conflict, NotFound, VersionScore
+from lucky_local import Conflict, GenerationStats, NotFound, RunProgress, VersionScore
 from lucky_local._internal import formatting
 from lucky_local.ui._context import PageContext, download, slices_of, url
 from lucky_local.ui._drawing.chart import chart
 from lucky_local.ui._drawing.lineage import SHADES, lineage
-from lucky_local.ui._formats import money, score
+from lucky_local.ui._drawing.steps import steps
+from lucky_local.ui._formats import Scale, money, scale
 from lucky_local.ui._queries import overview, sync_summary
+from lucky_local.ui._queries import runs as queries
 
 _NOT_YOURS = "This run was pulled from a teammate, so only they can stop it."
+_VERDICTS = {"accepted": "accepted", "rejected": "rejected"}
 
 
 def runs(context: PageContext) -> Response:
-    page = context.paged(context.store.evolution.list_runs, 25)
+    page = context.paged(partial(context.store.evolution.list_runs, owner=context.get("owner")), 25)
     latest = {row.run_id: context.read(overview.latest_generation, row.run_id) for row in page.rows}
     return context.show("runs.html", page=page, latest=latest)
 
 
 def run(context: PageContext) -> Response:
     evolution = context.store.evolution
-    found = evolution.load_run(context.id)
+    answers = context.read(queries.answers, context.id)
     stats = evolution.generation_stats(context.id)
     ranked = evolution.top_versions(context.id, limit=None)
     members = context.read(overview.members, context.id)
-    best_id = ranked[0].wf_version_id if ranked and ranked[0].mean_score is not None else None
+    best_id = answers.results.best
     with suppress(NotFound):
         best_id = best_id or evolution.best_version(context.id).wf_version_id
     scores = {each.wf_version_id: each.mean_score for each in ranked}
-    drawn = lineage(members, scores, best_id)
-    numbers = [str(each.number) for each in stats]
-    lines = {"best": [s.best_score for s in stats], "mean": [s.mean_score for s in stats]}
-    costs = {"cost": [s.usd_cost or None for s in stats]}
+    top = context.paged(slices_of(ranked), 10, "top")
+    headline = [answers.gain.seed_score, answers.gain.best_score] if answers.gain else []
+    means = scale([*headline, *(each.mean_score for each in top.rows)])
     return context.show(
         "run.html",
-        run=found,
+        run=answers.results.run,
         refusal=context.read(sync_summary.is_teammates_run, context.id) and _NOT_YOURS,
+        gain=answers.gain,
+        progress=answers.progress,
+        frontier=answers.frontier,
         stats=stats,
         generations=context.paged(slices_of(stats), 100),
-        top=context.paged(slices_of(ranked), 10, "top"),
+        top=top,
+        means=means,
         members={member.wf_version_id: member for member in members},
         best_id=best_id,
-        best_score=best_id and scores.get(best_id),
-        best_caveat=_caveat(ranked[0]) if ranked and ranked[0].cases else None,
         highest=max((each.mean_score or 0 for each in ranked), default=1),
-        first_id=next(iter(drawn.dots), None),
-        lineage=drawn,
-        failed={each.wf_version_id: each.failed for each in ranked},
+        lineage=lineage(members, scores, best_id),
+        ranked={each.wf_version_id: each for each in ranked},
+        caveats={each.wf_version_id: _caveats(each) for each in ranked},
         shades=SHADES,
-        score_chart=chart(numbers, lines, score, caption="Generation {}"),
-        cost_chart=chart(numbers, costs, money, from_zero=True, caption="Generation {}"),
+        **_proposals(context, answers),
+        **_progress_charts(answers.progress, means),
+        **_generation_charts(stats, means),
     )
 
 
-def _caveat(best: VersionScore) -> str:
-    partly = [f"on only {formatting.count(best.cases, 'case')}"] if best.untested else []
-    return ", ".join([*partly, *([f"{best.failed:,} failed"] if best.failed else [])])
+def _caveats(version: VersionScore) -> list[str]:
+    """What a version's mean does not tell."""
+    notes = [f"{version.failed:,} failed"] if version.failed else []
+    if version.untested:
+        notes.insert(0, f"on only {formatting.count(version.cases, 'case')}")
+    return notes if version.cases or version.failed else []
+
+
+def _proposals(context: PageContext, answers: queries.RunAnswers) -> dict[str, Any]:
+    status = context.choice("show", _VERDICTS)
+    wanted = [each for each in answers.candidates if status in (None, each.status)]
+    page = context.paged(slices_of(wanted), 10, "proposals")
+    changes = context.read(queries.changes_of, answers.results, page.rows)
+    return {
+        "proposals": page,
+        "changes": changes,
+        "change_scores": scale(it for each in changes for it in (each.score, each.parent_score)),
+        "verdicts": Counter(each.status for each in answers.candidates),
+    }
+
+
+def _progress_charts(found: RunProgress, means: Scale) -> dict[str, Any]:
+    points = found.points
+    return {
+        "by_evaluations": steps(
+            points, lambda it: it.evaluations, found.evaluations, "{:,.10g}".format, means
+        ),
+        "by_dollars": steps(
+            points, lambda it: it.usd_cost, found.usd_cost, scale([], "usd_cost"), means
+        ),
+    }
+
+
+def _generation_charts(stats: list[GenerationStats], means: Scale) -> dict[str, Any]:
+    draw = partial(chart, [str(each.number) for each in stats], caption="Generation {}")
+    lines = {"best": [it.best_score for it in stats], "mean": [it.mean_score for it in stats]}
+    failures = [f"{each.failed:,} failed" if each.failed else "" for each in stats]
+    costs = {"cost": [each.usd_cost or None for each in stats]}
+    return {
+        "score_chart": draw(lines, means, missing="no score", notes=failures),
+        "cost_chart": draw(costs, money, from_zero=True, notes=list(map(_cost_note, stats))),
+    }
+
+
+def _cost_note(generation: GenerationStats) -> str:
+    notes = ["estimated"] if generation.estimated_usd_cost else []
+    if unknown := generation.unknown_cost_calls:
+        notes.append(f"{formatting.count(unknown, 'call')} of unknown cost")
+    return " · ".join(notes)
 
 
 def best(context: PageContext) -> Response:

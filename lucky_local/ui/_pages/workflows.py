@@ -14,11 +14,11 @@ _MAX_CHILDREN = 30
 
 
 def workflows(context: PageContext) -> Response:
-    store = context.store
-    page = context.paged(store.list_workflows)
-    if not page.rows and page.number == 1:
+    store, owner = context.store, context.get("owner")
+    page = context.paged(partial(store.list_workflows, owner=owner))
+    if not (page.rows or owner):
         return context.show("welcome.html")
-    recent = store.list_invocations(limit=10)
+    recent = store.list_invocations(owner=owner, limit=10)
     return context.show(
         "workflows.html",
         page=page,
@@ -36,7 +36,8 @@ def _results(context: PageContext, version_ids: list[str]) -> dict[str, overview
 
 def workflow(context: PageContext) -> Response:
     found = context.read(overview.workflow, context.id)
-    page = context.paged(partial(context.store.list_versions, context.id), 25)
+    fetch = partial(context.store.list_versions, context.id, owner=context.get("owner"))
+    page = context.paged(fetch, 25)
     results = _results(context, [row.wf_version_id for row in page.rows])
     return context.show("workflow.html", workflow=found, page=page, results=results)
 

@@ -11,12 +11,11 @@ from lucky_local._datasets import summaries
 from lucky_local._evolution import rankings
 from lucky_local._evolution.runs import GENERATIONS
 from lucky_local._recording import version_names
-from lucky_local._recording.invocations import INVOCATIONS
 from lucky_local._recording.workflows import VERSIONS, WORKFLOWS
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
 from lucky_schema.kinds import TIME, Stored
-from lucky_schema.tables import Generation, Workflow, WorkflowInvocation, WorkflowVersion
+from lucky_schema.tables import Generation, Workflow, WorkflowVersion
 from lucky_schema.tables.workflows import FINISHED
 
 MAX_COUNT = 1000
@@ -55,10 +54,6 @@ def versions_in(db: Connection, workflow_id: str) -> Count:
     return count(db, '"WorkflowVersion" WHERE workflow_id = ?', workflow_id)
 
 
-def records_in(db: Connection, dataset_id: str) -> Count:
-    return count(db, '"DatasetRecord" WHERE dataset_id = ?', dataset_id)
-
-
 class Results(NamedTuple):
     """Of a version's invocations: all of them, or if `is_partial` the latest."""
 
@@ -84,15 +79,6 @@ def children(db: Connection, wf_version_id: str, limit: int) -> list[WorkflowVer
 
 def latest_generation(db: Connection, run_id: str) -> Generation | None:
     return Query(GENERATIONS, run_id=run_id).first(db, "number DESC")
-
-
-def invocations_of_case(
-    db: Connection, dataset_record_id: str, *, limit: int = 20, offset: int = 0
-) -> list[WorkflowInvocation]:
-    """The last written first. Ordering by time would read every row, and not the index alone."""
-    page = """rowid IN (SELECT rowid FROM "WorkflowInvocation" WHERE dataset_record_id = ?
-        ORDER BY rowid DESC LIMIT ? OFFSET ?)"""
-    return Query(INVOCATIONS).where(page, dataset_record_id, limit, offset).rows(db, "rowid DESC")
 
 
 class Member(NamedTuple):
