@@ -89,6 +89,13 @@ def duration(seconds: float) -> str:
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {rest:02}s"
 
 
+def error_line(error: Any) -> Any:
+    """A recorded exception as Python prints its last line. Any other error stays as it is."""
+    if isinstance(error, dict) and {"type", "message"} <= error.keys():
+        return f"{error['type']}: {error['message']}".removesuffix(": ")
+    return error
+
+
 def unwrapped(value: Any) -> Any:
     """The text of a payload that is nothing but text."""
     if isinstance(value, dict) and len(value) == 1:

@@ -105,15 +105,6 @@ def cleanup_stale_records(older_than: timedelta = timedelta(minutes=10)) -> Writ
     return CleanupReport(len(invocations), nodes, len(stale_runs))
 
 
-def last_activity(db: Connection, wf_invocation_id: str) -> str | None:
-    """The stored time of an invocation's last activity, if it is running and is no teammate's."""
-    sql = f"""SELECT {block_writes.LAST_ACTIVITY} FROM "WorkflowInvocation" AS it
-        WHERE wf_invocation_id = ? AND status = 'running'
-        AND {_is_own("WorkflowInvocation", "wf_invocation_id")}"""
-    found = db.execute(sql, (wf_invocation_id,)).fetchone()
-    return found[0] if found else None
-
-
 def end_invocation(db: Connection, wf_invocation_id: str, end_time: str) -> int:
     """Fail a stale invocation and its running nodes, and count those nodes."""
     nodes = block_writes.fail_running_nodes(db, wf_invocation_id, _ERROR)

@@ -60,7 +60,7 @@ class SpanContent:
     @property
     def tool_call_id(self) -> str | None:
         """The call that a tool's span carries out."""
-        return first_identifier(self.attributes, _TOOL_CALL_IDS)
+        return tool_call_id_in(self.attributes)
 
     def _take_output(self) -> Any:
         attributes = self.attributes
@@ -81,6 +81,10 @@ def input_in(attributes: Attributes) -> Any:
     if "input.value" in attributes:
         return _typed(attributes["input.value"], attributes.get("input.mime_type"))
     return next((parse_json(attributes[name]) for name in _JSON_INPUTS if name in attributes), None)
+
+
+def tool_call_id_in(attributes: Attributes) -> str | None:
+    return first_identifier(attributes, _TOOL_CALL_IDS)
 
 
 def _join_tool_calls(outputs: list[ChatMessage]) -> list[ChatMessage]:

@@ -1,10 +1,12 @@
 """The UI's routes. IDs go in the query, where `/`, `..` and `%` mean nothing to a browser."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
@@ -19,10 +21,13 @@ from lucky_local.ui._guard import guarded
 from lucky_local.ui._pages import (
     audits,
     compare,
+    conversation,
     datasets,
+    invocation,
     invocations,
     lookup,
     results,
+    review,
     runs,
     sync,
     workflows,
@@ -36,7 +41,9 @@ _PAGES: dict[str, Page] = {
     "/version": workflows.version,
     "/version/dsl": workflows.dsl,
     "/invocations": invocations.invocations,
-    "/invocation": invocations.invocation,
+    "/invocation": invocation.invocation,
+    "/invocation/step": invocations.step,
+    "/conversation": conversation.conversation,
     "/runs": runs.runs,
     "/run": runs.run,
     "/run/best": runs.best,
@@ -52,6 +59,7 @@ _PAGES: dict[str, Page] = {
     "/find": lookup.find,
     "/row": lookup.row,
 }
+_WRITES: dict[str, Page] = {"/run/stop": runs.stop, "/invocation": review.submit}
 _PROBLEMS = (
     (NotFound, 404, "Not found"),
     (InvalidInput, 400, "This address cannot be used"),
@@ -62,11 +70,20 @@ _PROBLEMS = (
 
 def create_app(path: Path) -> ASGIApp:
     def endpoint(page: Page) -> Callable[[Request], Response]:
-        return lambda request: _answer(page, request, path)
+        return lambda request: _answer(page, request, path, {})
+
+    def form_endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
+        async def answer(request: Request) -> Response:
+            # A browser sends every line break in a field as CRLF.
+            fields = parse_qsl((await request.body()).decode("latin-1"), keep_blank_values=True)
+            form = {name: value.replace("\r\n", "\n") for name, value in fields}
+            return await run_in_threadpool(_answer, page, request, path, form)
+
+        return answer
 
     routes = [
         *(Route(address, endpoint(page)) for address, page in _PAGES.items()),
-        Route("/run/stop", endpoint(runs.stop), methods=["POST"]),
+        *(Route(at, form_endpoint(page), methods=["POST"]) for at, page in _WRITES.items()),
         Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
     ]
     unknown = endpoint(_unknown)
@@ -84,7 +101,7 @@ def _unknown(context: PageContext) -> Response:
     raise NotFound("There is no page at this address.")
 
 
-def _answer(page: Page, request: Request, path: Path) -> Response:
+def _answer(page: Page, request: Request, path: Path, form: dict[str, str]) -> Response:
     """The file is opened per request, so it may be created, removed or replaced meanwhile."""
     try:
         store = open_existing(path)
@@ -93,7 +110,7 @@ def _answer(page: Page, request: Request, path: Path) -> Response:
     except PersistenceError as error:
         return _problem(request, error, path=path, sync_state=None)
     with store:
-        context = PageContext(request, store, path)
+        context = PageContext(request, store, path, form)
         try:
             return page(context)
         except PastTheEnd as end:

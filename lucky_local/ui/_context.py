@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from lucky_local import InvalidInput, Store
 from lucky_local._internal import blocking_database
 from lucky_local.ui import _formats
 from lucky_local.ui._changes import changed_words
-from lucky_local.ui._queries import choices, overview, sync_summary
+from lucky_local.ui._queries import choices, invocations, overview, review, sync_summary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -64,6 +64,12 @@ class _Lookups:
         """Empty in a file that has only one person's rows, so that pages leave owners out."""
         return self._context.store.owners(table, ids) if self.owner_labels else {}
 
+    def silences(self, ids: Iterable[str]) -> dict[str, invocations.Silence]:
+        return self._context.read(invocations.silences, ids)
+
+    def thumbs(self, ids: Iterable[str]) -> dict[str, review.Thumbs]:
+        return self._context.read(review.thumbs, ids)
+
     def workflow_ids(self) -> list[str]:
         return self._context.read(choices.workflow_ids)
 
@@ -76,7 +82,9 @@ def _version_label(wf_version_id: str) -> str:
     return _lookups.get().version_name(wf_version_id) or wf_version_id
 
 
-_TEMPLATES.filters.update(_formats.FILTERS, version_label=_version_label)
+_TEMPLATES.filters.update(
+    _formats.FILTERS, version_label=_version_label, error_of=invocations.error_of
+)
 _TEMPLATES.globals.update(url=url, changed_words=changed_words, lookups=_lookups.get)
 
 
@@ -131,10 +139,15 @@ class PageContext:
     request: Request
     store: Store
     path: Path
+    form: dict[str, str] = field(default_factory=dict)
 
     def get(self, name: str) -> str | None:
         """A form sends an empty field for one that was left out."""
         return self.request.query_params.get(name) or None
+
+    def typed(self, name: str) -> str | None:
+        """Without the spaces that pasting leaves around it."""
+        return (self.get(name) or "").strip() or None
 
     @property
     def id(self) -> str:
@@ -176,9 +189,9 @@ class PageContext:
     def layout_values(self) -> dict[str, Any]:
         return {"path": self.path, "sync_state": self.read(sync_summary.sync_state)}
 
-    def show(self, template: str, /, **values: Any) -> Response:
+    def show(self, template: str, status: int = 200, /, **values: Any) -> Response:
         token = _lookups.set(_Lookups(self))
         try:
-            return render(self.request, template, **self.layout_values(), **values)
+            return render(self.request, template, status, **self.layout_values(), **values)
         finally:
             _lookups.reset(token)

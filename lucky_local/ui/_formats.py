@@ -152,6 +152,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
         *(block, formatting.clip, formatting.count, formatting.unwrapped, preview, short),
         *(
             formatting.dropped_notice,
+            formatting.error_line,
             clock,
             cost,
             milliseconds,

@@ -7,19 +7,29 @@ from starlette.responses import Response
 from lucky_local.ui._context import WINDOWS, PageContext
 from lucky_local.ui._drawing.chart import chart
 from lucky_local.ui._formats import local, milliseconds
-from lucky_local.ui._queries import overview
+from lucky_local.ui._queries import candidates, choices, overview
 
 _LATEST = 1000
 _MAX_BUCKETS = 48
 
 
+def _tasks(context: PageContext) -> list[str]:
+    """The tasks that the filter may mean. An ID that has spaces around it is tried with them."""
+    texts = dict.fromkeys(filter(None, (context.get("task"), context.typed("task"))))
+    return next(filter(None, (context.read(candidates.task_ids, text) for text in texts)), [])
+
+
 def audits(context: PageContext) -> Response:
     library, since = context.store.audits, context.since
+    tasks = _tasks(context)
+    task = tasks[0] if len(tasks) == 1 else context.typed("task")
+    event_types = context.read(choices.event_types)
+    event_type = context.get("type")
     matching = partial(
         library.list,
-        context.get("task"),
-        level=context.get("level"),
-        event_type=context.get("type"),
+        task,
+        level=context.typed("level"),
+        event_type=event_type if event_type in event_types else context.typed("type"),
         since=since,
     )
     if not context.get("within"):
@@ -36,6 +46,10 @@ def audits(context: PageContext) -> Response:
     return context.show(
         "audits.html",
         page=context.paged(matching),
+        task=task,
+        tasks=tasks[: candidates.MOST],
+        more_tasks=len(tasks) > candidates.MOST,
+        event_types=event_types,
         windows=WINDOWS,
         is_partial=since is not None,
         lag=lag,

@@ -1,55 +1,59 @@
-"""The list of invocations, and the page of one."""
+"""The list of invocations, and stepping through it."""
 
 from functools import partial
+from typing import Any
 
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from lucky_local.ui._context import WINDOWS, PageContext, slices_of
-from lucky_local.ui._drawing.timeline import timeline
-from lucky_local.ui._queries import overview
+from lucky_local.ui._context import WINDOWS, PageContext, url
+from lucky_local.ui._pages import lookup
+from lucky_local.ui._queries import candidates, overview
+from lucky_local.ui._queries import invocations as queries
+
+# Each parameter of the address, with the argument of `list_invocations` that it gives.
+_ARGUMENTS = {
+    "workflow": "workflow_id",
+    "version": "wf_version_id",
+    "run": "run_id",
+    "generation": "generation_id",
+    "case": "dataset_record_id",
+    "conversation": "conversation_id",
+    "status": "status",
+    "owner": "owner",
+}
+
+
+def filters(context: PageContext) -> dict[str, str]:
+    """The list's filters. An invocation's address keeps them, so that Next stays in the list."""
+    return {name: given for name in (*_ARGUMENTS, "within", "q") if (given := context.get(name))}
+
+
+def _arguments(context: PageContext) -> dict[str, Any]:
+    given = {argument: context.get(name) for name, argument in _ARGUMENTS.items()}
+    return given | {"since": context.since, "search": context.typed("q")}
 
 
 def invocations(context: PageContext) -> Response:
-    matching = partial(
-        context.store.list_invocations,
-        workflow_id=context.get("workflow"),
-        wf_version_id=context.get("version"),
-        run_id=context.get("run"),
-        generation_id=context.get("generation"),
-        dataset_record_id=context.get("case"),
-        conversation_id=context.get("conversation"),
-        status=context.get("status"),
-        owner=context.get("owner"),
-        since=context.since,
-        search=context.get("q"),
-    )
-    page = context.paged(matching)
+    page = context.paged(partial(context.store.list_invocations, **_arguments(context)))
+    ids, search = [row.wf_invocation_id for row in page.rows], context.typed("q")
+    named = context.read(candidates.candidates, search) if search and page.number == 1 else []
     return context.show(
         "invocations.html",
         page=page,
-        costs=context.store.invocation_costs(row.wf_invocation_id for row in page.rows),
+        filters=filters(context),
+        costs=context.store.invocation_costs(ids),
+        hits=context.read(queries.hits, search, ids) if search else {},
+        candidates=[(each, lookup.address(each)) for each in named[: candidates.MOST]],
+        more_candidates=len(named) > candidates.MOST,
         statuses=overview.STATUSES,
         windows=WINDOWS,
     )
 
 
-def invocation(context: PageContext) -> Response:
-    store = context.store
-    trace = store.trace(context.id)
-    found, drawn = trace.invocation, timeline(trace)
-    messages = partial(store.messages.history, context.id, from_node_id=context.get("node"))
-    case = found.dataset_record_id and store.datasets.load_record(found.dataset_record_id)
-    expected = found.expected_output
-    return context.show(
-        "invocation.html",
-        trace=trace,
-        invocation=found,
-        version=store.load_workflow_version(found.wf_version_id),
-        generation=found.generation_id and context.read(overview.generation, found.generation_id),
-        expected=case.ground_truth if case and expected is None else expected,
-        timeline=drawn,
-        spans=context.paged(slices_of(drawn.spans), 200, "nodes"),
-        messages=context.paged(messages, 100),
-        audits=context.paged(partial(store.audits.list, context.id), 20, "audits"),
-        evals=context.paged(partial(store.evals.list, context.id), 20, "evals"),
-    )
+def step(context: PageContext) -> Response:
+    """Go to the next invocation of a list, or the previous. It is looked for only when asked."""
+    backwards = bool(context.choice("to", {"next": False, "previous": True}))
+    found = context.read(queries.neighbour, context.id, backwards, **_arguments(context))
+    done = None if found else "first" if backwards else "last"
+    address = url("/invocation", id=found or context.id, **filters(context), done=done)
+    return RedirectResponse(address, 303)

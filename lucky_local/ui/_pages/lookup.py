@@ -1,9 +1,14 @@
 """The search box, which redirects to the page of any ID, and any row as JSON."""
 
+import re
+
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from lucky_local import Found, InvalidInput, NotFound
 from lucky_local.ui._context import PageContext, url
+from lucky_local.ui._queries.candidates import CONVERSATION, TASK, Candidate, candidates
+
+# A run of hexadecimal digits that no word or number has, or an ID as a table shortens it.
+_GENERATED_ID = re.compile(r"(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{8}|_[0-9a-f]{8}|.….", re.I)
 
 # For each table: the page that shows its rows, the parameter, and the column that fills it.
 _SHOWN_AT = {
@@ -25,23 +30,34 @@ _SHOWN_AT = {
 
 
 def find(context: PageContext) -> Response:
-    """Text that is no ID or unique prefix is searched for in messages."""
-    text = (context.get("q") or "").strip()
-    try:
-        address = _address(context.store.find(text, table=context.get("table")))
-    except (NotFound, InvalidInput):
-        address = url("/invocations", q=text)
-    return RedirectResponse(address, 303)
+    """Go to the one thing that the text names. If there is a choice, show it with the search."""
+    text = context.typed("q") or ""
+    if table := context.get("table"):
+        row = context.store.find(context.get("q") or "", table=table)
+        return RedirectResponse(address(Candidate(row.table, row.id, row.id, row.row)), 303)
+    found = context.read(candidates, text)
+    whole = [each for each in found if each.label == text]
+    if len(named := whole or found) == 1:
+        is_id = _GENERATED_ID.search(text) or (whole and not text.isalpha() and not text.isdigit())
+        if is_id or not context.store.list_invocations(search=text, limit=1):
+            return RedirectResponse(address(named[0]), 303)
+    return RedirectResponse(url("/invocations", q=text), 303)
 
 
-def _address(found: Found) -> str:
-    if found.table == "DatasetVersion":
+def address(found: Candidate) -> str:
+    if found.kind == CONVERSATION:
+        return url("/conversation", id=found.id)
+    if found.kind == TASK:
+        return url("/audits", task=found.id)
+    if found.kind == "DatasetVersion":
         return url("/dataset", id=found.row.dataset_id, version=found.id)
-    if found.table in _SHOWN_AT:
-        path, parameter, column = _SHOWN_AT[found.table]
+    if found.kind in _SHOWN_AT:
+        path, parameter, column = _SHOWN_AT[found.kind]
         if value := getattr(found.row, column):
+            if found.kind in ("NodeInvocation", "Message"):
+                return url(path, id=value, at=found.id) + "#at"
             return url(path, **{parameter: value})
-    return url("/row", table=found.table, id=found.id)
+    return url("/row", table=found.kind, id=found.id)
 
 
 def row(context: PageContext) -> Response:

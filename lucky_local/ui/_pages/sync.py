@@ -10,6 +10,7 @@ def sync(context: PageContext) -> Response:
     return context.show(
         "sync.html",
         daemon_pid=context.read(sync_summary.daemon_pid),
+        stale=context.store.count_stale_records(),
         capped=sync_summary.Count,
         page=context.paged(context.store.conflicts.list),
         full=context.store.sync_status() if context.get("all") else None,

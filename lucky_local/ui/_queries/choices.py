@@ -10,10 +10,13 @@ def workflow_ids(db: Connection) -> list[str]:
 
 
 def event_types(db: Connection) -> list[str]:
-    """Reads a whole index, since none starts with the event type."""
-    return [
-        name for (name,) in db.execute("SELECT DISTINCT event_type FROM task_audits ORDER BY 1")
-    ]
+    """Skips through the index from each type to the next, however many audits there are."""
+    sql = """WITH RECURSIVE types(name) AS (
+            SELECT min(event_type) FROM task_audits
+            UNION ALL SELECT (SELECT min(event_type) FROM task_audits WHERE event_type > name)
+            FROM types WHERE name IS NOT NULL)
+        SELECT name FROM types WHERE name IS NOT NULL"""
+    return [name for (name,) in db.execute(sql)]
 
 
 def owner_labels(db: Connection) -> dict[str, str]:

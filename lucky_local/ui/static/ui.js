@@ -49,7 +49,7 @@ async function refresh() {
   const started = performance.now();
   if (!document.hidden) {
     try {
-      const reply = await fetch(live ? location.href : "/sync/indicator");
+      const reply = await fetch(live ? (main.dataset.poll ?? location.href) : "/sync/indicator");
       if (!reply.ok) throw new Error(reply.statusText);
       const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
       for (const part of live ? ["#sync-state", "main", "title"] : ["#sync-state"]) {
@@ -70,7 +70,7 @@ setTimeout(refresh, 1000);
 // The keyboard.
 
 function moveThroughRows(step) {
-  const rows = all("main tbody tr, main .span").filter((row) => row.querySelector("a, summary"));
+  const rows = all("main tbody tr:not(.excerpt), main .span").filter((row) => row.querySelector("a, summary"));
   const current = rows.findIndex((row) => row.contains(document.activeElement));
   const row = rows[current < 0 ? 0 : current + step];
   (row?.querySelector("summary, a.lead") ?? row?.querySelector("a"))?.focus();
@@ -79,7 +79,7 @@ function moveThroughRows(step) {
 addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (target.matches("input:not([type=checkbox]), select")) {
+  if (target.matches("input:not([type=checkbox]), select, textarea")) {
     if (key === "Escape") target.blur();
     return;
   }

@@ -1,0 +1,24 @@
+"""Reads messages and nodes in any of the formats that the trace importer knows."""
+
+from typing import Any
+
+from lucky_local._traces.chat import normalize as normalize
+from lucky_local._traces.conventions import input_in, tool_call_id_in
+from lucky_schema.tables import NodeInvocation
+
+
+def metadata(node: NodeInvocation, key: str, kind: type) -> Any:
+    """An entry of a node's metadata, which may be any JSON. It is empty unless of this type."""
+    found = node.metadata_.get(key) if isinstance(node.metadata_, dict) else None
+    return found if isinstance(found, kind) else kind()
+
+
+def node_input(node: NodeInvocation) -> Any:
+    """The arguments that `@record` kept, or the input of the node's span."""
+    if isinstance(node.metadata_, dict) and "input" in node.metadata_:
+        return node.metadata_["input"]
+    return input_in(metadata(node, "attributes", dict))
+
+
+def tool_call_id(node: NodeInvocation) -> str | None:
+    return tool_call_id_in(metadata(node, "attributes", dict))
