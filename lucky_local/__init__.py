@@ -66,6 +66,7 @@ if _typing.TYPE_CHECKING:
     from lucky_local._evolution.changes import ProposalChange
     from lucky_local._evolution.frontier import Frontier, FrontierVersion, UnsolvedCase
     from lucky_local._evolution.gain import RunGain
+    from lucky_local._evolution.openevolve.importing import ImportedRun
     from lucky_local._evolution.progress import ProgressPoint, RunProgress
     from lucky_local._evolution.rankings import GenerationStats, VersionScore
     from lucky_local._evolution.version_diff import FieldChange, NodeDiff, VersionDiff
@@ -122,6 +123,7 @@ _LAZY = {
     "lucky_local._evolution.changes": ("ProposalChange",),
     "lucky_local._evolution.frontier": ("Frontier", "FrontierVersion", "UnsolvedCase"),
     "lucky_local._evolution.gain": ("RunGain",),
+    "lucky_local._evolution.openevolve.importing": ("ImportedRun",),
     "lucky_local._evolution.progress": ("ProgressPoint", "RunProgress"),
     "lucky_local._evolution.rankings": ("GenerationStats", "VersionScore"),
     "lucky_local._evolution.version_diff": ("FieldChange", "NodeDiff", "VersionDiff"),
@@ -197,6 +199,7 @@ __all__ = [
     "Generation",
     "GenerationStats",
     "ImportReport",
+    "ImportedRun",
     "ImportedTrace",
     "IncompatibleFile",
     "InvalidInput",

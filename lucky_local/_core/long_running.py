@@ -38,6 +38,10 @@ class Steps:
         self._stop_if_cancelled()
         return self._write(job)
 
+    def sleep(self, seconds: float) -> None:
+        self.cancelled.wait(seconds)
+        self._stop_if_cancelled()
+
     def reporter(self, progress: Progress | None) -> Progress:
         """Wrap `progress`, so that a cancelled operation stops when it next reports."""
 

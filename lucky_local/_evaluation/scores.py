@@ -1,6 +1,7 @@
 """Named scores: what code, a model or a person says of an invocation."""
 
 import secrets
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from sqlite3 import Connection
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from lucky_local._recording import version_names
 from lucky_schema.catalog import Draft, table_of
 from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
-from lucky_schema.errors import InvalidInput
+from lucky_schema.errors import InvalidInput, warn
 from lucky_schema.kinds import TIME, Timestamp, stamp
 from lucky_schema.tables import InvocationScore, WorkflowVersion
 from lucky_schema.users import current_user
@@ -71,6 +72,18 @@ def new_draft(given: dict[str, Any]) -> Draft:
     if "author" not in draft.stored:
         draft.put("author", current_user())
     return draft
+
+
+def usable(values: Mapping[Any, Any], noun: str) -> Iterator[tuple[str, Any]]:
+    """An optimiser's values as scores. The name of a built-in metric gets `noun` as a prefix."""
+    for given, value in values.items():
+        name = f"{noun}.{given}" if given in ("fitness", *MEASURES) else str(given)
+        try:
+            SCORES.draft({"name": name, "value": value})
+        except InvalidInput as refusal:
+            warn(f"The {noun} {name!r:.60} is not recorded: its {refusal}")
+        else:
+            yield name, value
 
 
 def insert(db: Connection, draft: Draft) -> InvocationScore:

@@ -16,6 +16,15 @@ from lucky_schema.tables.workflows import LARGEST_SCORE
 _SCORES = """SELECT wf_version_id, score FROM "Proposal"
     WHERE run_id = :run AND score IS NOT NULL AND coalesce(generation_id = :generation, 1)
     ORDER BY position, proposal_id"""
+_HAS_NO_CASES = """SELECT
+    EXISTS (SELECT 1 FROM "Proposal" WHERE run_id = :run AND score IS NOT NULL)
+    AND NOT EXISTS (SELECT 1 FROM "WorkflowInvocation"
+        WHERE run_id = :run AND +dataset_record_id IS NOT NULL)"""
+
+
+def scores_whole_versions(db: Connection, run_id: str) -> bool:
+    """Whether the optimiser's evaluations have no cases, so that one of them is a full test."""
+    return bool(db.execute(_HAS_NO_CASES, {"run": run_id}).fetchone()[0])
 
 
 def ranked_attempts(by_case: ByCase, chosen: Selection) -> ByCase:

@@ -1,6 +1,6 @@
 """Ranks versions, and sums up the generations of an optimisation run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from sqlite3 import Connection
 
@@ -9,7 +9,11 @@ from lucky_local._core.operation import store_method
 from lucky_local._evaluation import outcomes, splits
 from lucky_local._evaluation.outcomes import FITNESS
 from lucky_local._evaluation.ranking_rule import Tally, ranked
-from lucky_local._evolution.optimiser_ranking import as_the_optimiser_ranked, ranked_attempts
+from lucky_local._evolution.optimiser_ranking import (
+    as_the_optimiser_ranked,
+    ranked_attempts,
+    scores_whole_versions,
+)
 from lucky_local._evolution.runs import GENERATIONS, RUNS
 from lucky_local._recording import version_names
 from lucky_local._recording.invocations import INVOCATIONS
@@ -140,7 +144,10 @@ def top_versions(
         run_id = generation.run_id
     # The whole run decides the split, so that all its generations are ranked on the same one.
     chosen = choose_split(db, Query(INVOCATIONS, run_id=run_id) if run_id else query, split)
-    return _scores(db, _rank(db, query, chosen, run_id, generation_id), chosen, limit, offset)
+    found = _scores(db, _rank(db, query, chosen, run_id, generation_id), chosen, limit, offset)
+    if run_id is not None and scores_whole_versions(db, run_id):
+        return [replace(each, untested=0) for each in found]
+    return found
 
 
 def score_of_latest(db: Connection, wf_version_id: str, invocations: int | None) -> VersionScore:

@@ -819,6 +819,25 @@ class EvolutionMethods(Namespace):
         """The ended generation with the highest number, or None if the run has none yet."""
         return self._database.read(lambda db: _runs.get_last_completed_generation(db, run_id))
 
+    def import_runs(
+        self,
+        path: FilePath,
+        *,
+        workflow_id: str = "openevolve",
+        follow: bool = False,
+        progress: Progress | None = None,
+    ) -> list[lucky_local.ImportedRun]:
+        """Record an OpenEvolve output folder, from its evolution trace and its checkpoints.
+
+        Importing it again adds only what is new. There is one run, unless OpenEvolve was started afresh
+        in the same folder. With `follow`, it goes on until the last run ends or is stopped.
+        """
+        from lucky_local._evolution.openevolve.importing import import_runs
+
+        return import_runs(
+            Steps(self._database), path, workflow_id=workflow_id, follow=follow, progress=progress
+        )
+
     def lineage(self, wf_version_id: str) -> list[WorkflowVersion]:
         """The version and then its ancestors through both parents, nearest first, each once."""
         return self._database.read(lambda db: _workflows.ancestry(db, wf_version_id))

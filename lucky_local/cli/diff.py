@@ -48,7 +48,9 @@ def _print_changes(heading: str, changes: list[FieldChange]) -> None:
     for change in changes:
         label = output.cell(_LABELS.get(change.field, change.field))
         brief = [_as_json(value) for value in (change.a, change.b)]
-        if change.field != "system_prompt" and len("".join(brief)) <= _MAX_INLINE_WIDTH:
+        has_lines = any(isinstance(it, str) and "\n" in it for it in (change.a, change.b))
+        is_text = has_lines or change.field == "system_prompt"
+        if not is_text and len("".join(brief)) <= _MAX_INLINE_WIDTH:
             output.say(f"  {label}: {brief[0]} -> {brief[1]}")
             continue
         output.say(f"  {label}:")

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from lucky_local import EvolutionRun, GenerationStats, Store, VersionScore
-from lucky_local.cli import listing, output, owners, run_answers
+from lucky_local.cli import listing, output, owners, run_answers, run_import
 from lucky_local.cli.cells import cost, mean, preview
 from lucky_local.cli.listing import PAGE_SIZE, Limit, Offset, Run, resolve_id
 from lucky_local.cli.options import Db, Json, defer_to_subcommand, open_store
@@ -27,6 +27,7 @@ app = typer.Typer()
 run_group = typer.Typer(cls=_RunOrCommand, subcommand_metavar="[RUN | COMMAND RUN]")
 app.add_typer(run_group, name="runs")
 run_group.add_typer(run_answers.app)
+run_group.add_typer(run_import.app)
 
 
 @run_group.callback(invoke_without_command=True)
@@ -42,7 +43,7 @@ def runs(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """List evolution runs, newest first, or show, analyse or stop one."""
+    """List evolution runs, newest first, or show, analyse, import or stop one."""
     if defer_to_subcommand(context, db=db, as_json=as_json):
         return
     with open_store(db) as store:

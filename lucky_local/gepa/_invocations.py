@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any
 
 from lucky_local._evaluation import scores
-from lucky_local._evaluation.outcomes import FITNESS
 from lucky_local._recording.block_values import fitted, storable
 from lucky_local._recording.invocations import INVOCATIONS, MINIBATCH, OVERHEAD
 from lucky_local._traces.model import Span, to_datetime
 from lucky_local.gepa._engine import Candidate
 from lucky_local.gepa._iteration import Batch, Evaluation, Iteration
 from lucky_local.gepa._matching import Matcher, calls_in, content_of
-from lucky_schema.errors import InvalidInput, warn
+from lucky_schema.errors import warn
 from lucky_schema.ids import new_id
 
 
@@ -73,7 +72,7 @@ def _evaluation(evaluation: Evaluation, batch: Batch) -> Invocation:
         "end_time": batch.end_time,
         "extras": {"split": batch.split} | ({MINIBATCH: True} if evaluation.in_minibatch else {}),
     }
-    objectives = dict(_named_scores(evaluation))
+    objectives = dict(scores.usable(evaluation.objectives, "objective"))
     return Invocation(evaluation.candidate, columns, objectives, key=evaluation.key)
 
 
@@ -100,16 +99,3 @@ def _times(spans: list[Span]) -> dict[str, Any]:
         return {}
     start, end = min(span.start for span in spans), max(span.end for span in spans)
     return {"start_time": to_datetime(start), "end_time": to_datetime(end)}
-
-
-def _named_scores(evaluation: Evaluation) -> Iterator[tuple[str, Any]]:
-    """An objective must not take the name of a metric that every invocation has."""
-    for objective, value in evaluation.objectives.items():
-        is_taken = objective in (FITNESS, *scores.MEASURES)
-        name = f"objective.{objective}" if is_taken else str(objective)
-        try:
-            scores.SCORES.draft({"name": name, "value": value})
-        except InvalidInput as refusal:
-            warn(f"The objective {name!r:.60} is not recorded: its {refusal}")
-        else:
-            yield name, value

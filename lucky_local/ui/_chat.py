@@ -141,13 +141,8 @@ class Conversation:
 
 def _text(value: Any) -> Any:
     """A function's one argument stands for itself."""
-    if (
-        isinstance(value, dict)
-        and len(value) == 1
-        and isinstance(only := [*value.values()][0], str)
-    ):
-        return only
-    return value
+    arguments = list(value.values()) if isinstance(value, dict) else []
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], str) else value
 
 
 def _pieces(entry: Entry) -> Iterator[Hashable]:

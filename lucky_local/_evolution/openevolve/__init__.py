@@ -1,0 +1,1 @@
+"""Imports the output folder of OpenEvolve, which has no callback."""

@@ -1,0 +1,230 @@
+"""Writes OpenEvolve's programs as versions, proposals, invocations and scores."""
+
+from datetime import UTC, datetime
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from lucky_local._core.operation import perform
+from lucky_local._evaluation import scores
+from lucky_local._evolution import proposals, rankings, runs
+from lucky_local._evolution.openevolve.records import Details, Program, error_in, numbers
+from lucky_local._recording import invocations, nodes, versions
+from lucky_local._recording.block_values import fitted, storable
+from lucky_local._recording.invocations import INVOCATIONS, OVERHEAD
+from lucky_schema import lenient
+from lucky_schema.engine import rows
+from lucky_schema.engine.query import Query
+from lucky_schema.errors import warn
+from lucky_schema.ids import derived_id
+
+KIND = "openevolve"
+_TOKENS = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
+
+
+class Entry(NamedTuple):
+    """A program with all that is stored of it."""
+
+    program: Program
+    details: Details
+    fitness: float | None
+    code: str | None
+    parent_code: str | None
+
+    @property
+    def size(self) -> int:
+        return len(f"{self.code}{self.details.prompt}{self.details.llm_response}")
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(max(seconds, 0), UTC)
+
+
+class RunWriter:
+    """Every ID derives from OpenEvolve's own, so a folder can be moved and imported again."""
+
+    def __init__(self, db: Connection, workflow_id: str, programs: list[Program]) -> None:
+        self._workflow_id = workflow_id
+        keys = (self._id("proposal", each.id) for each in programs)
+        known = next(filter(None, (rows.fetch(db, proposals.PROPOSALS, key) for key in keys)), None)
+        first = next(each for each in programs if not each.error)
+        self.run_id = str(known["run_id"]) if known else self._id("run", first.id)
+        self._start_time = _moment(min(each.time for each in programs))
+
+    def _id(self, kind: str, *parts: object) -> str:
+        return derived_id(KIND, self._workflow_id, kind, *parts)
+
+    def _invocation_id(self, purpose: str, program: Program) -> str:
+        return f"wfi_{self._id(purpose, program.id)}"
+
+    def is_stored(self, db: Connection, program: Program) -> bool:
+        key = self._invocation_id("reflection" if program.error else "evaluation", program)
+        return rows.fetch(db, INVOCATIONS, key) is not None
+
+    def add(self, db: Connection, folder_name: str, entries: list[Entry]) -> None:
+        run = rows.get(db, runs.RUNS, self.run_id)
+        if run is None:
+            create = runs.create_run(
+                run_id=self.run_id,
+                goal_text=f"Optimise {self._workflow_id} with OpenEvolve",
+                config={
+                    "workflow_id": self._workflow_id,
+                    "folder": lenient.to_text(folder_name, ""),
+                },
+                evolution_type=KIND,
+                start_time=self._start_time,
+            )
+            perform(create, db)
+        elif run.status == "interrupted":
+            perform(runs.resume_run(self.run_id), db)
+        for entry in entries:
+            if self.is_stored(db, entry.program):
+                continue  # by another import meanwhile
+            if entry.program.error:
+                self._add_failure(db, entry)
+            elif entry.program.parent_id or not self._has_seed(db, entry):
+                self._add_program(db, entry)
+
+    def _seeds(self, db: Connection) -> list[proposals.Proposal]:
+        return proposals.proposals(db, self.run_id, status="seed")
+
+    def _has_seed(self, db: Connection, entry: Entry) -> bool:
+        """An earlier import may have known the seed only by the ID of a copy."""
+        return any(
+            seed.wf_version_id == self._version_id(db, entry.program.id, entry.code)
+            if entry.code is not None
+            else seed.score == entry.fitness
+            for seed in self._seeds(db)
+        )
+
+    def _config(self, program_id: str, code: str | None) -> Any:
+        config = {"program_id": program_id} if code is None else {"code": code}
+        return lenient.to_json(config, "code")
+
+    def _version_id(self, db: Connection, program_id: str, code: str | None) -> str:
+        if stored := rows.fetch(db, proposals.PROPOSALS, self._id("proposal", program_id)):
+            return str(stored["wf_version_id"])
+        version = versions.get_or_create(self._workflow_id, self._config(program_id, code))
+        return perform(version, db).wf_version_id
+
+    def _place(self, db: Connection, depth: int, time: float) -> dict[str, Any]:
+        key = self._id("generation", self.run_id, depth)
+        if rows.fetch(db, runs.GENERATIONS, key) is None:
+            create = runs.create_generation(
+                run_id=self.run_id, number=depth, generation_id=key, start_time=_moment(time)
+            )
+            perform(create, db)
+        return {"run_id": self.run_id, "generation_id": key}
+
+    def _add_program(self, db: Connection, entry: Entry) -> None:
+        program, details = entry.program, entry.details
+        place = self._place(db, program.depth, program.time)
+        config, parents = self._config(program.id, entry.code), []
+        if program.parent_id:
+            parents = [self._version_id(db, program.parent_id, entry.parent_code)]
+        version = versions.get_or_create(
+            self._workflow_id,
+            config,
+            parents=parents,
+            generation_id=place["generation_id"],
+            commit_message=lenient.to_text(details.changes if parents else "Seed", "changes"),
+        )
+        origin = place | {"wf_version_id": perform(version, db).wf_version_id}
+        reflection = {"prompt": details.prompt, "answer": details.llm_response}
+        has_call = details.token_usage or details.llm_model
+        call_id = self._add_model_call(db, entry, origin) if has_call else None
+        self._add_evaluation(db, entry, origin)
+        add = proposals.add(
+            self._workflow_id,
+            config,
+            proposal_id=self._id("proposal", program.id),
+            parents=parents,
+            status="accepted" if parents else "seed",
+            score=entry.fitness,
+            external_id=program.id,
+            island=details.island,
+            reflection=lenient.to_json(reflection, "prompt") if any(reflection.values()) else None,
+            reflection_invocation_id=call_id,
+            created_at=_moment(program.time),
+            **place,
+        )
+        perform(add, db)
+
+    def _add_failure(self, db: Connection, entry: Entry) -> None:
+        """An iteration that made no program is spending, and counts for its parent or the seed."""
+        key = self._id("proposal", entry.program.parent_id)
+        if parent := rows.get(db, proposals.PROPOSALS, key) or next(iter(self._seeds(db)), None):
+            origin = {name: getattr(parent, name) for name in ("run_id", "generation_id")}
+            self._add_model_call(db, entry, origin | {"wf_version_id": parent.wf_version_id})
+
+    def _add_evaluation(self, db: Connection, entry: Entry, origin: dict[str, Any]) -> None:
+        program = entry.program
+        # Minus infinity is a usual score here, so spelling it as text deserves no warning.
+        output, fitness = lenient.to_json([program.metrics, entry.fitness], "", lambda _: None)
+        feedback = entry.details.artifacts or None
+        results = {"workflow_output": output, "fitness": fitness, "feedback": feedback}
+        key = self._invocation_id("evaluation", program)
+        self._create(db, key, entry, origin | results, {}, error_in(program.metrics))
+        for name, value in scores.usable(numbers(program.metrics), "metric"):
+            score = {"wf_invocation_id": key, "name": name, "value": value, "author": KIND}
+            score |= {"score_id": self._id("score", key, name), "created_at": _moment(program.time)}
+            scores.insert(db, scores.new_draft(score))
+
+    def _add_model_call(self, db: Connection, entry: Entry, origin: dict[str, Any]) -> str:
+        program, details, usage = entry.program, entry.details, entry.details.token_usage or {}
+        key = self._invocation_id("reflection", program)
+        # A program's prompt and answer are kept once, in its proposal.
+        texts = {"workflow_input": details.prompt, "workflow_output": details.llm_response}
+        columns = origin | (texts if program.error else {})
+        times = self._create(db, key, entry, columns, {OVERHEAD: "reflection"}, program.error)
+        if model := usage.get("model") or details.llm_model:
+            tokens = {ours: usage[theirs] for theirs, ours in _TOKENS.items() if theirs in usage}
+            call = nodes.create_node_invocation_start(
+                node_id="mutate",
+                node_invocation_id=self._id("call", program.id),
+                wf_invocation_id=key,
+                status="completed",
+                model=lenient.to_text(model, "model"),
+                metadata=lenient.to_json({"usage": tokens}, "token_usage"),
+                updated_at=times["end_time"],
+                **times,
+            )
+            perform(call, db)
+        return key
+
+    def _create(
+        self,
+        db: Connection,
+        key: str,
+        entry: Entry,
+        columns: dict[str, Any],
+        extras: dict[str, Any],
+        error: str | None,
+    ) -> dict[str, Any]:
+        """OpenEvolve times only a whole iteration, so both of its invocations span that."""
+        program, details = entry.program, entry.details
+        start = program.time - (details.iteration_time or 0)
+        times = {"start_time": _moment(start), "end_time": _moment(program.time)}
+        extras = extras | {"iteration": program.iteration, "island": details.island}
+        if error:
+            extras["lucky_error"] = {"type": "OpenEvolveError", "message": error}
+        values = fitted(
+            INVOCATIONS, storable(INVOCATIONS, columns | {"extras": extras}, warn), warn
+        )
+        values |= times | {"wf_invocation_id": key, "status": "failed" if error else "completed"}
+        invocations.create(db, invocations.new_draft(values))
+        return times
+
+    def end(self, db: Connection, end_time: float) -> None:
+        """Programs of any depth come until the end, so the generations all end with the run."""
+        ended = _moment(end_time)
+        unended = Query(runs.GENERATIONS, run_id=self.run_id).where("end_time IS NULL")
+        for key in [each.generation_id for each in unended.rows(db, "number")]:
+            top = rankings.top_versions(db, generation_id=key, limit=1)
+            best = next((each.wf_version_id for each in top if each.cases), None)
+            perform(
+                runs.complete_generation(key, best_workflow_version_id=best, end_time=ended), db
+            )
+        if rows.require(db, runs.RUNS, self.run_id)["status"] == "interrupted":
+            perform(runs.resume_run(self.run_id), db)
+        if not runs.should_stop(db, self.run_id):
+            perform(runs.complete_run(self.run_id, end_time=ended), db)

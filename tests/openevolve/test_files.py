@@ -1,0 +1,143 @@
+"""Traces that are half-written, saved in another way, or no traces at all."""
+
+import gzip
+import json
+import os
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from lucky_local import InvalidInput, LuckyWarning, NotFound
+
+TRACE = Path("evolution_trace.jsonl")
+
+
+def line(number, metrics=None, parent=None, **more):
+    entry = {
+        "iteration": number,
+        "timestamp": time.time() - 100 + number,
+        "parent_id": parent or f"p{number - 1}",
+        "child_id": f"p{number}",
+        "parent_metrics": {"combined_score": number - 1},
+        "child_metrics": metrics or {"combined_score": number},
+        "parent_code": f"x = {number - 1}",
+        "child_code": f"x = {number}",
+        "generation": number,
+    }
+    return json.dumps(entry | more) + "\n"
+
+
+def imported(store, path="."):
+    [run] = store.evolution.import_runs(path)
+    return run
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_half_written_last_line_waits(file_store, pack):
+    first, second = (pack(line(number).encode()) for number in (1, 2))
+    for cut in (1, len(second) // 2):
+        TRACE.write_bytes(first + second[: cut + 1])
+        assert imported(file_store).programs == 2
+    TRACE.write_bytes(first + second)
+    run = imported(file_store)
+    assert (run.programs, run.added, run.status) == (3, 1, "running")
+
+
+def test_half_a_line_that_a_killed_run_left_is_skipped_with_a_warning(file_store):
+    TRACE.write_text(line(1) + line(2)[:70] + line(2))
+    with pytest.warns(LuckyWarning, match="line 2: it starts with half an entry"):
+        assert imported(file_store).programs == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("evolution_trace.jsonl", lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n")),
+        ("evolution_trace.jsonl", str.rstrip),
+        ("evolution_trace.json", lambda text: '{"traces": [' + ",".join(text.splitlines()) + "]}"),
+    ],
+)
+def test_other_forms_of_a_trace_give_the_same_run(file_store, name, save):
+    Path(name).write_bytes(save(line(1) + line(2)).encode())
+    run = imported(file_store, name)
+    assert [each.score for each in file_store.evolution.proposals(run.run_id)] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ("{oops}\n", "line 2: this is not a line of JSON"),
+        ("[" * 100_000 + "\n", "line 2: this is not a line of JSON"),
+        ('{"question": "2+2"}\n', "line 2: this is not what OpenEvolve writes. iteration"),
+        (line(2, timestamp=1e300), "line 2: this is not what OpenEvolve writes. timestamp"),
+    ],
+    ids=["syntax", "nesting", "another file", "time"],
+)
+def test_a_bad_line_is_named_and_nothing_is_stored(file_store, bad, cause):
+    TRACE.write_text(line(1) + bad + line(3))
+    with pytest.raises(InvalidInput, match=cause):
+        imported(file_store)
+    assert file_store.list_workflows() == []
+
+
+def test_a_folder_without_a_run_is_explained_and_no_store_is_made(command):
+    assert "no folder at" in command("runs", "import", "missing", code=1).err
+    assert "evolution_trace.enabled" in command("runs", "import", ".", code=1).err
+    assert not Path(".lucky").exists()
+
+
+def test_a_damaged_checkpoint_is_named_once_it_is_no_longer_being_written(file_store):
+    Path("programs").mkdir()
+    Path("metadata.json").write_text("{}")
+    Path("programs/p0.json").write_text('{"id": "p0", "co')
+    with pytest.raises(NotFound):
+        imported(file_store)
+    os.utime("programs/p0.json", (1e9, 1e9))
+    with pytest.raises(InvalidInput, match=r"p0\.json, line 1: the file ends inside"):
+        imported(file_store)
+
+
+def test_a_live_run_without_code_waits_for_a_checkpoint(file_store):
+    TRACE.write_text(line(1, parent_code=None, child_code=None))
+    run = imported(file_store)
+    assert (run.programs, run.waiting) == (0, 2)
+    programs = Path("checkpoints/checkpoint_1/programs")
+    programs.mkdir(parents=True)
+    (programs.parent / "metadata.json").write_text("{}")
+    for n in (0, 1):
+        saved = {"id": f"p{n}", "code": f"x = {n}", "metrics": {"combined_score": n}}
+        saved |= {"parent_id": "p0", "metadata": {"parent_metrics": {}}} if n else {}
+        (programs / f"p{n}.json").write_text(json.dumps(saved | {"timestamp": time.time() - 100}))
+    run = imported(file_store)
+    assert (run.programs, run.waiting) == (2, 0)
+    assert file_store.evolution.best_version(run.run_id).dsl["code"] == "x = 1"
+
+
+@pytest.mark.parametrize(
+    ("metrics", "fitness", "status"),
+    [
+        ({"speed": 1, "accuracy": 0.5, "valid": True, "note": "fine"}, 0.75, "completed"),
+        ({"combined_score": 0.5, "error": 0.25, "seconds": 3}, 0.5, "completed"),
+        ({"combined_score": 0.0, "error": "division by zero"}, 0, "failed"),
+        ({"error": 0.0, "timeout": True}, None, "failed"),
+    ],
+)
+def test_what_metrics_mean(file_store, metrics, fitness, status):
+    TRACE.write_text(line(1, metrics))
+    imported(file_store)
+    child = next(it for it in file_store.list_invocations() if it.extras["iteration"] == 1)
+    assert (child.fitness, child.status, child.workflow_output) == (fitness, status, metrics)
+    names = {each.name for each in file_store.scores.list(child.wf_invocation_id)}
+    numbers = (name for name, value in metrics.items() if not isinstance(value, str))
+    assert names == {name.replace("seconds", "metric.seconds") for name in numbers}
+
+
+def test_stopping_the_run_ends_following_and_a_later_import_resumes_it(file_store):
+    TRACE.write_text(line(1))
+    run = imported(file_store)
+    threading.Timer(0.1, file_store.evolution.stop_run, [run.run_id]).start()
+    assert file_store.evolution.import_runs(".", follow=True)[0].status == "interrupted"
+    TRACE.write_text(line(1) + line(2))
+    assert imported(file_store).status == "running"
