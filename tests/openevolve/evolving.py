@@ -31,16 +31,16 @@ if __name__ == "__main__":
     with open("result.json", "w") as file:
         json.dump(best.to_dict(), file)
 """
-GUESSES = (10, 30, "1 / 0", 20, None, 40, 0, 30, 44, 35, 12, 41, 5, 42, 7, 8)
+GUESSES = (10, 30, 10, "1 / 0", None, 40, 0, 20, 45, 35, 12, 41)
 """None is an answer without a program. The evaluator raises for `1 / 0`, and scores 0 as -inf."""
 
 
-def scripted_model(before_answer=lambda number: None):
+def scripted_model(guesses=GUESSES, before_answer=lambda number: None):
     numbers = count()
 
     def script(messages):
         before_answer(number := next(numbers))
-        if (guess := GUESSES[number % len(GUESSES)]) is None:
+        if (guess := guesses[number]) is None:
             return ""
         return f"```python\ndef guess():\n    return {guess}\n```"
 

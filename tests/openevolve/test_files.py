@@ -99,6 +99,15 @@ def test_a_damaged_checkpoint_is_named_once_it_is_no_longer_being_written(file_s
         imported(file_store)
 
 
+@pytest.mark.parametrize("parent_code", ["x = 1", None])
+def test_the_child_of_a_migrant_has_the_original_as_its_parent(file_store, parent_code):
+    TRACE.write_text(line(1) + line(2, parent="migrant", parent_code=parent_code))
+    run = imported(file_store)
+    _, original, child = file_store.evolution.proposals(run.run_id)
+    assert child.parent_ids == [original.wf_version_id]
+    assert len(file_store.list_versions()) == len(file_store.list_invocations()) == 3
+
+
 def test_a_live_run_without_code_waits_for_a_checkpoint(file_store):
     TRACE.write_text(line(1, parent_code=None, child_code=None))
     run = imported(file_store)

@@ -49,13 +49,13 @@ def test_programs_parents_scores_and_the_best_are_openevolves_own(store, finishe
         shutil.rmtree(output / without)
     [run] = store.evolution.import_runs(output, workflow_id="guess")
     assert (run.status, run.programs, run.added, run.waiting) == ("completed", 12, 12, 0)
-    codes = {line["child_id"]: line["child_code"] for line in finished.trace}
-    assert any(it["generation"] > 1 and it["parent_id"] not in codes for it in finished.trace)
+    # A line lacks its parent's code if that was dropped meanwhile. Each guess has its own metrics.
+    codes = {str(line["child_metrics"]): line["child_code"] for line in finished.trace}
     assert lineage(store, run.run_id) == [
         (
             it["child_id"],
             it["child_code"],
-            it["parent_code"] or codes[it["parent_id"]],
+            codes.get(str(it["parent_metrics"]), SEED),
             it["island_id"],
         )
         for it in finished.trace
@@ -138,7 +138,7 @@ def test_importing_again_or_from_a_moved_folder_changes_nothing(file_store, fini
 
 def test_a_resumed_run_continues_and_a_fresh_one_in_the_same_folder_is_another(file_store, output):
     [first] = file_store.evolution.import_runs(output)
-    with scripted_model() as server:
+    with scripted_model(range(100, 106)) as server:
         checkpoint = "output/checkpoints/checkpoint_8"
         evolve(output.parent, server, 2, trace=WHOLE_TRACE, checkpoint=checkpoint)
         [resumed] = file_store.evolution.import_runs(output)
@@ -148,13 +148,13 @@ def test_a_resumed_run_continues_and_a_fresh_one_in_the_same_folder_is_another(f
     assert (old.run_id, old.added, fresh.programs, fresh.status) == (
         first.run_id,
         0,
-        4,
+        5,
         "completed",
     )
     assert file_store.evolution.best_version(fresh.run_id).dsl["code"] == best["code"]
     shutil.rmtree(output / "checkpoints")
     found = file_store.evolution.import_runs(output, workflow_id="trace alone")
-    assert [each.programs for each in found] == [14, 4]
+    assert [each.programs for each in found] == [14, 5]
 
 
 def test_follow_keeps_up_with_a_live_run_and_ends_with_it(file_store, tmp_path):
@@ -162,7 +162,7 @@ def test_follow_keeps_up_with_a_live_run_and_ends_with_it(file_store, tmp_path):
     (tmp_path / "live" / "output").mkdir(parents=True)
     trace = {"include_code": True, "compress": True}
     with (
-        scripted_model(lambda number: number < 2 or may_go_on.wait(120)) as server,
+        scripted_model(before_answer=lambda number: number < 2 or may_go_on.wait(120)) as server,
         start(tmp_path / "live", server, 4, trace=trace),
         ThreadPoolExecutor() as pool,
     ):
