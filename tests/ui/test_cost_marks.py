@@ -13,7 +13,7 @@ def test_pages_mark_estimates_unknown_costs_and_dropped_attributes(file_store, c
     [row] = file_store.list_invocations()
     page = client.get("/invocation", params={"id": row.wf_invocation_id}).text
     assert "dropped 9 attributes" in page
-    assert "/invocations?conversation=chat-1" in page
+    assert "/conversation?id=chat-1" in page
     for path in ("/", "/invocations?conversation=chat-1", f"/version?id={row.wf_version_id}"):
         assert "~$0.0025 + 1 unknown" in client.get(path).text, path
     assert "~$0.0025 + 1 unknown" in page

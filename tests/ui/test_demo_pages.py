@@ -6,14 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from lucky_local.ui._context import url
-
-
-def stat(page, label):
-    return page.locator(f".stats dt:text-is('{label}') + dd")
-
-
-def listed(page):
-    return page.locator("tbody tr").evaluate_all("rows => rows.map(row => row.dataset.key)")
+from tests.ui.reading import listed, stat
 
 
 def retried(demo):
@@ -41,7 +34,7 @@ def test_a_workflow_leads_to_a_version_with_its_graph_prompts_and_changes(page, 
 def test_invocations_are_searched_filtered_and_paged_at_addresses_that_reload(page, demo):
     page.goto(demo.address + url("/invocations", run=demo.run_id))
     page.get_by_label("Status").select_option("completed")
-    page.get_by_placeholder("Search message text").fill("WHAT IS")
+    page.get_by_label("Search text").fill("WHAT IS")
     page.keyboard.press("Enter")
     page.wait_for_url(re.compile("q=WHAT"))
     page.get_by_role("link", name="Next").click()
@@ -49,7 +42,7 @@ def test_invocations_are_searched_filtered_and_paged_at_addresses_that_reload(pa
     page.reload()
     wanted = demo.store.list_invocations(search="what is", status="completed", limit=50, offset=50)
     assert len(wanted) == 50
-    assert listed(page) == [row.wf_invocation_id for row in wanted]
+    assert listed(page, "tbody tr:not(.excerpt)") == [row.wf_invocation_id for row in wanted]
     assert f"run={demo.run_id}" in page.url
     assert "within" not in page.url
 
@@ -75,7 +68,9 @@ def test_a_run_has_charts_a_lineage_top_versions_and_its_best_to_download(page, 
     page.locator("a.lead").click()
     stats = demo.store.evolution.generation_stats(demo.run_id)
     page.locator(".column").nth(1).hover()
-    expect(page.locator(".readout").first).to_have_text(
+    expect(
+        page.locator("figure", has_text="Score by generation").locator(".readout")
+    ).to_contain_text(
         f"Generation 1 · best {stats[1].best_score:.3f} · mean {stats[1].mean_score:.3f}"
     )
     expect(page.locator("a.dot")).to_have_count(len(demo.store.list_versions()))
@@ -99,7 +94,7 @@ def test_a_comparison_shows_both_answers_to_each_case_that_flipped(page, demo):
         if None not in (flip.a_score, flip.b_score)
     )
     answers = map(demo.store.load_workflow_invocation, (flip.a_invocation_id, flip.b_invocation_id))
-    expect(page.locator(".flip").nth(place).locator(".answer pre")).to_have_text(
+    expect(page.locator(".flip").nth(place).locator(".said pre")).to_have_text(
         [str(answer.workflow_output) for answer in answers]
     )
     expect(page.locator(".flip").first).to_contain_text("failed")
@@ -126,8 +121,9 @@ def test_a_dataset_leads_to_a_case_and_the_answers_to_it(page, demo):
     expect(page.locator("tbody tr")).to_have_count(len(records))
     page.locator("tbody a").first.click()
     expect(page.locator("h1")).to_have_text("Case")
-    answers = demo.store.list_invocations(dataset_record_id=records[0].dataset_record_id, limit=20)
-    assert listed(page) == [row.wf_invocation_id for row in answers]
+    answers = demo.store.list_invocations(dataset_record_id=records[0].dataset_record_id)
+    newest_first = list(dict.fromkeys(row.wf_version_id for row in answers))
+    assert listed(page, ".answers > .card") == newest_first[:12]
 
 
 def test_audits_show_their_lag_and_lead_to_their_invocation(page, demo):
@@ -154,7 +150,7 @@ def test_no_page_is_wider_than_half_a_screen(page, demo):
     page.set_viewport_size({"width": 640, "height": 800})
     best, invocation = demo.best, demo.store.load_workflow_invocation(retried(demo))
     for address in (
-        *("/", "/invocations", "/runs", "/datasets", "/audits", "/sync"),
+        *("/", "/invocations", "/runs", "/results", "/datasets", "/audits", "/sync"),
         url("/workflow", id=best.workflow_id),
         url("/version", id=best.wf_version_id),
         url("/invocation", id=invocation.wf_invocation_id),
@@ -181,7 +177,7 @@ def test_the_keyboard_reaches_tabs_rows_nodes_the_lineage_and_any_id(page, demo)
     page.keyboard.press("/")
     page.keyboard.type(f"{demo.run_id[:12]}\n")
     page.wait_for_url(demo.address + url("/run", id=demo.run_id))
-    page.get_by_role("link", name="Download best workflow").focus()
+    page.get_by_text("How to confirm it").focus()
     page.keyboard.press("Tab")
     expect(page.locator("a.dot.best")).to_be_focused()
     page.keyboard.press("ArrowLeft")

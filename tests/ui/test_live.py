@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 from playwright.sync_api import expect
 
@@ -118,3 +119,37 @@ def test_a_leader_that_has_run_fewer_cases_than_others_is_marked(client, file_st
         place = {"run_id": "r", "generation_id": generation_id, "fitness": fitness}
         add_invocation(file_store, f"wfi_{n}", add_version(file_store, name), **place)
     assert "on only 1 case" in client.get("/run?id=r").text
+
+
+def test_an_open_list_gains_new_invocations(page, site, file_store):
+    add_invocation(file_store, "earlier", add_version(file_store))
+    page.goto(f"{site}/invocations")
+    add_invocation(file_store, "later")
+    expect(page.locator("a.lead")).to_have_text(["later", "earlier"])
+
+
+def test_a_live_invocation_follows_its_messages_past_a_page(page, site, file_store):
+    with file_store.invocation("i", add_version(file_store)) as run, run.node("solver") as node:
+        page.goto(f"{site}/invocation?id=i")
+        with file_store.transaction():
+            for n in range(130):
+                node.message("assistant", f"said {n}")
+        expect(page.locator(".messages pre").last).to_have_text("said 129")
+    expect(page.locator(".head .state")).to_have_text("completed")
+    page.get_by_role("link", name="30 earlier messages").click()
+    expect(page.locator(".messages pre").first).to_have_text("said 0")
+
+
+def test_an_invocation_that_was_killed_shows_its_silence_and_can_be_ended(page, site, file_store):
+    start = datetime.now(UTC) - timedelta(hours=2)
+    add_version(file_store)
+    file_store.create_workflow_invocation(
+        wf_invocation_id="i", wf_version_id="v1", start_time=start
+    )
+    page.goto(f"{site}/invocations")
+    expect(page.locator("tbody .pill")).to_contain_text("silent 2")
+    page.locator("a.lead").click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="End as failed").click()
+    expect(page.locator(".head .state")).to_have_text("failed")
+    assert file_store.load_workflow_invocation("i").end_time == start

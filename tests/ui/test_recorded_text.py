@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from lucky_local import Proposal
 from lucky_local.ui._context import url
 from lucky_schema.catalog import TABLES
 from lucky_schema.kinds import JSON, TEXT, TEXT_LIST
@@ -56,6 +57,7 @@ def record_markup_everywhere(store):
             **filled("WorkflowInvocation", **key, **version, **place, fitness=fitness)
             | {"extras": {"error": dict.fromkeys(("type", "message", "traceback"), MARKUP)}},
             status="failed",
+            conversation_id=named("chat"),
             dataset_record_id=named("case"),
             evaluator_id=named("judge"),
         )
@@ -66,6 +68,11 @@ def record_markup_everywhere(store):
             **filled("Message", **key, msg_id=named(f"m{name}"), role="user"),
             origin_invocation_id=named(f"n{name}"),
         )
+        store.scores.add(named(f"i{name}"), MARKUP, fitness, comment=MARKUP, author=MARKUP)
+        store.scores.add(named(f"i{name}"), "thumb", 1, source="person", author=MARKUP)
+        with store.session() as session:
+            proposal = filled("Proposal", **place, **version, position=fitness, parent1_id=parent)
+            session.add(Proposal(**proposal, status="rejected"))
         store.evals.create(**filled("WorkflowInvocationEval", wf_inv_id=named(f"i{name}")))
         audit = filled("task_audits", task_id=named(f"i{name}"), audit_id=named(f"t{name}"))
         store.audits.write_audit_event(**audit)
@@ -94,6 +101,10 @@ def test_markup_and_script_in_every_text_field_stay_text(page, site, file_store)
         url("/compare", a=named("a"), b=named("b")),
         url("/dataset", id=named("set")),
         url("/case", id=named("case")),
+        url("/results", dataset=named("set")),
+        url("/results", dataset=named("set"), metric=MARKUP),
+        url("/conversation", id=named("chat")),
+        url("/invocations", q=MARKUP),
         url("/audits", task=named("ia"), type=MARKUP),
         url("/row", table="Message", id=named("ma")),
     ):
@@ -180,6 +191,7 @@ def test_extreme_scores_times_and_shapes_break_no_page(client, file_store):
         )
     for address in (
         *("/", "/workflow?id=qa", "/invocations", "/runs", "/run?id=r", "/audits", "/datasets"),
+        *("/results?dataset=d", "/results/csv?dataset=d&cases=1"),
         *("/dataset?id=d", "/case?id=c", "/compare?a=v0&b=v1", "/compare?a=v2&b=v3"),
         *(f"/invocation?id=i{n}" for n in range(4)),
         *(f"/version?id=v{n}" for n in range(4)),

@@ -1,13 +1,20 @@
 """The sync page and the indicator, with the real server."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from lucky_local.ui._queries import sync_summary
-from lucky_schema.errors import SyncError
+from lucky_schema.errors import Offline, SyncError, SyncPaused
 from lucky_sync.privacy import rules as privacy_rules
+from lucky_sync.remote import server as server_calls
+from lucky_sync.remote.logins import LoginFile
+from tests.proxy import Proxy, drop
 from tests.samples import add_invocation, add_version
+from tests.ui.reading import stat
 
 
 def test_it_follows_a_file_from_local_to_synced_pending_and_paused(page, serve, mine):
@@ -32,14 +39,53 @@ def test_it_follows_a_file_from_local_to_synced_pending_and_paused(page, serve, 
     )
 
 
+def test_the_open_page_follows_an_outage_and_a_login_that_has_expired(
+    page, serve, mine, server, lucky, monkeypatch
+):
+    def sync_shows(label, error=None):
+        with pytest.raises(error) if error else nullcontext():
+            mine.sync()
+        expect(page.locator("#sync-state")).to_have_text(label)
+        expect(page.locator("#sync-state")).to_have_attribute(
+            "title", mine.store.sync_status().summary
+        )
+
+    def log_in():
+        lucky("login", env=mine.env, input=f"{email}\n{password}\n")
+
+    monkeypatch.setattr(server_calls, "RETRY_WAIT_SECONDS", 0)
+    email, password = mine.env.pop("LUCKY_EMAIL"), mine.env.pop("LUCKY_PASSWORD")
+    add_version(mine.store)
+    page.goto(f"{serve(mine.path)}/sync")
+    with Proxy(server.url) as proxy:
+        mine.env["SUPABASE_URL"] = proxy.url
+        log_in()
+        sync_shows("Synced")
+        add_invocation(mine.store)
+        proxy.on("/", drop, times=None)
+        sync_shows("Offline", Offline)
+        expect(stat(page, "Pending")).to_contain_text("3")
+        proxy.heal()
+        saved = LoginFile(proxy.url)
+        saved.write(replace(saved.read(), expires_at=0, refresh_token="ended"))
+        sync_shows("Sync paused", SyncPaused)
+        expect(page.locator(".notice")).to_contain_text("lucky login")
+        log_in()
+        sync_shows("Synced")
+
+
 def test_a_conflict_is_listed_with_its_reason(page, serve, mine, theirs):
     for laptop, question in ((theirs, "2+2"), (mine, "3+3")):
         add_invocation(laptop.store, "wfi_1", add_version(laptop.store), workflow_input=question)
         laptop.sync()
     page.goto(serve(mine.path))
     page.get_by_role("link", name="1 set aside").click()
-    expect(page.locator("tbody tr")).to_contain_text("workflow_input")
-    expect(page.locator("tbody code")).to_have_text(list(mine.store.conflicts.list()[0].commands))
+    [conflict], status = mine.store.conflicts.list(), mine.store.sync_status()
+    expect(page.locator(".conflict")).to_contain_text("workflow_input")
+    expect(page.locator(".conflict")).to_contain_text(conflict.advice.replace("`", ""))
+    expect(page.locator(".conflict .command")).to_have_text(list(conflict.commands))
+    expect(page.locator(".notice")).to_contain_text(status.summary.replace("`", ""))
+    expect(stat(page, "Waiting")).to_have_text(f"{status.waiting} on those set aside")
     page.get_by_role("link", name="wfi_1").click()
     expect(page.locator("h1")).to_have_text("wfi_1")
 

@@ -77,7 +77,9 @@ def _proposals(context: PageContext, answers: queries.RunAnswers) -> dict[str, A
     wanted = [each for each in answers.candidates if status in (None, each.status)]
     page = context.paged(slices_of(wanted), 10, "proposals")
     changes = context.read(queries.changes_of, answers.results, page.rows)
+    recorded = filter(None, (each.proposal_id for each in changes))
     return {
+        "reflections": {key: context.read(queries.reflection, key) for key in recorded},
         "proposals": page,
         "changes": changes,
         "change_scores": scale(it for each in changes for it in (each.score, each.parent_score)),

@@ -1,10 +1,12 @@
 """The library's answers about a run, from one reading of its results."""
 
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lucky_local._evolution import changes, frontier, gain, progress
+from lucky_local._evolution.proposals import PROPOSALS
 from lucky_local._evolution.run_results import RunResults as RunResults
+from lucky_schema.engine import rows
 
 
 class RunAnswers(NamedTuple):
@@ -26,6 +28,13 @@ def answers(db: Connection, run_id: str) -> RunAnswers:
         frontier=frontier.frontier_of(db, results),
         candidates=changes.candidates(db, results),
     )
+
+
+def reflection(db: Connection, proposal_id: str) -> list[tuple[str, Any]]:
+    """The prompt and the answer that made a proposal, each with its label."""
+    found = rows.load(db, PROPOSALS, proposal_id).reflection
+    parts = found if isinstance(found, dict) else {"reflection": found}
+    return [(name.capitalize(), value) for name, value in parts.items()]
 
 
 changes_of = changes.changes_of

@@ -38,6 +38,8 @@ function patch(shown, fresh) {
   let next = shown.firstChild;
   for (const [old, node] of pairs) {
     if (old) patch(old, node);
+    // Moving an element would take its focus away, so the text before it moves instead.
+    while (old instanceof Element && next instanceof Text) next = next.nextSibling;
     if (old && old === next) next = next.nextSibling;
     else shown.insertBefore(old ?? node, next);
   }

@@ -1,0 +1,119 @@
+"""The page of a run shows its lineage, its gaps and its proposals as they are."""
+
+from playwright.sync_api import expect
+
+from lucky_local import Proposal
+from tests.recorded import add_cases, add_run, add_scored, at, ran
+from tests.samples import add_version
+from tests.ui.reading import row, stat
+
+# For each path: the indexes of the shapes that it touches, in order.
+TOUCHED = """([paths, shapes]) => {
+  const boxes = [...document.querySelectorAll(shapes)].map((it) => it.getBoundingClientRect());
+  return [...document.querySelectorAll(paths)].flatMap((whole) =>
+    whole.getAttribute("d").split(/(?=M)/).map((part) => {
+      const path = whole.parentNode.appendChild(whole.cloneNode());
+      path.setAttribute("d", part);
+      const touched = new Set();
+      for (let step = 0; step <= 2000; step++) {
+        const { x, y } = path.getPointAtLength((path.getTotalLength() * step) / 2000)
+          .matrixTransform(path.getScreenCTM());
+        boxes.forEach((box, n) => {
+          const gap = Math.max(box.left - x, x - box.right, box.top - y, y - box.bottom);
+          if (gap < 3) touched.add(n);
+        });
+      }
+      return [...touched];
+    }));
+}"""
+
+
+def generation(store):
+    made = store.evolution.create_generation(run_id="run_1")
+    return {"run_id": "run_1", "generation_id": made.generation_id}
+
+
+def test_the_edges_of_a_hill_climb_join_parent_and_child_and_touch_no_other(page, site, file_store):
+    scores, edges, best = (0.5, 0.3, 0.2, 0.6, 0.4, 0.1, 0.8, 0.7), [], 0
+    for n, score in enumerate(scores):
+        place = generation(file_store) if n else add_run(file_store)
+        origin = {"parent1_id": f"v{best}", "operation": "mutation"} if n else {}
+        add_version(file_store, f"v{n}", generation_id=place["generation_id"], **origin)
+        ran(file_store, f"v{n}", score, **place)
+        edges += [[best, n]] if n else []
+        best = n if score > scores[best] else best
+    page.goto(f"{site}/run?id=run_1")
+    assert page.evaluate(TOUCHED, ["path.lines", "a.dot circle"]) == edges
+    assert page.evaluate(TOUCHED, ["path.best-line", "a.dot circle"]) == [[3, 6], [0, 3]]
+
+
+def test_a_back_edge_of_a_graph_passes_behind_no_node(page, site, file_store):
+    onward = {"plan": ["act"], "act": ["check"], "check": ["plan"]}
+    nodes = [{"nodeId": name, "handOffs": to} for name, to in onward.items()]
+    add_version(file_store, dsl={"entryNodeId": "plan", "nodes": nodes})
+    page.goto(f"{site}/version?id=v1")
+    assert page.evaluate(TOUCHED, [".graph > path", ".graph rect"]) == [[0, 1], [1, 2], [2, 0]]
+
+
+def test_the_headline_and_the_comparison_have_one_baseline(page, site, file_store):
+    cases, first = add_cases(file_store, 4), add_run(file_store)
+    add_scored(file_store, "lucky", cases, [1, 1, 0, 0], **first)
+    add_scored(file_store, "steady", cases, [0.4] * 4, **first)
+    second = generation(file_store)
+    for case in cases:
+        ran(file_store, "lucky", 0, case, **second)
+    add_scored(file_store, "child", cases, [0.9] * 4, **second)
+    page.goto(f"{site}/run?id=run_1")
+    expect(stat(page, "Best score")).to_have_text("0.900 from 0.400")
+    page.get_by_role("link", name="Compare first and best").click()
+    expect(page.locator(".sides tbody tr").first).to_contain_text("0.400")
+
+
+def test_failed_half_tested_and_unscored_versions_are_plain_to_see(page, site, file_store):
+    cases, place = add_cases(file_store, 24), add_run(file_store)
+    add_scored(file_store, "crashing", cases, [0.2] * 20, **place)
+    for case in cases[20:]:
+        ran(file_store, "crashing", None, case, status="failed", **place)
+    add_scored(file_store, "unscored", cases, [None] * 24, **generation(file_store))
+    add_scored(file_store, "half", cases, [1] * 6, **generation(file_store))
+    page.goto(f"{site}/run?id=run_1")
+    expect(row(page, "crashing").first).to_contain_text("4 failed")
+    expect(row(page, "half").first).to_contain_text("18 untested")
+    expect(stat(page, "Best score")).to_contain_text("on only 6 cases")
+    chart = page.locator("figure", has_text="Score by generation")
+    expect(chart.locator("line.gap")).to_have_count(1)
+    assert "L" not in chart.locator(".series0 path").get_attribute("d")
+
+
+def test_an_optimisers_run_shows_its_progress_and_proposals(page, site, file_store):
+    cases, place, parent = add_cases(file_store, 2), add_run(file_store), None
+    steps = [("Add.", 0.5, "seed"), ("Guess.", 0.25, "rejected"), ("Add twice.", 1, "accepted")]
+    for n, (prompt, score, status) in enumerate(steps):
+        key = file_store.version("qa", {"prompt": prompt}).wf_version_id
+        for case in cases:
+            ran(file_store, key, score, case, usd_cost=0.5, end_time=at(n), **place)
+        made = {"wf_version_id": key, "parent1_id": parent, "reflection": {"answer": f"Try {n}"}}
+        with file_store.session() as session:
+            session.add(Proposal(position=n, status=status, score=score, **made, **place))
+        parent = parent or key
+    page.goto(f"{site}/run?id=run_1")
+    for axis in ("evaluations", "dollars"):
+        leaders = page.locator(f"[data-key='Best so far, by {axis}'] .mark:not(.behind)")
+        expect(leaders).to_contain_text(
+            ["0.500 · 2 evaluations · $1.00", "1.000 · 6 evaluations · $3.00"]
+        )
+    page.get_by_role("link", name="Rejected 1").click()
+    expect(page.locator(".proposal")).to_have_count(1)
+    page.locator(".proposal > summary").click()
+    expect(page.locator(".proposal del, .proposal ins")).to_have_text(["Add", "Guess"])
+    expect(page.locator(".reflection").get_by_text("Try 1")).to_be_visible()
+
+
+def test_its_page_goes_on_when_a_stopped_run_is_resumed(page, site, file_store):
+    place = add_run(file_store)
+    file_store.evolution.stop_run("run_1")
+    page.goto(f"{site}/run?id=run_1")
+    file_store.evolution.resume_run("run_1")
+    add_scored(file_store, "v1", [None], [0.75], **place)
+    expect(page.locator(".head .state")).to_have_text("running")
+    expect(stat(page, "Best score")).to_have_text("0.750")
