@@ -17,7 +17,7 @@ class PrivacyRules:
     """The regular expressions to redact."""
     builtin: bool
     """Whether well-known API key formats and secret environment variables are redacted too."""
-    threads: tuple[str, ...]
+    threads: tuple[str, ...] = ()
     """The checkpoint threads that stay local by a rule of their own."""
 
 

@@ -96,7 +96,7 @@ def test_a_value_changed_in_place_is_saved_without_a_new_version(memory):
 
 
 def test_a_value_past_the_limit_is_refused_by_name(memory, monkeypatch):
-    monkeypatch.setattr(_translate, "LARGEST_VALUE", 5000)
+    monkeypatch.setattr(_translate, "MAX_VALUE_BYTES", 5000)
     with pytest.raises(lucky_local.InvalidInput, match="'video' takes 5,001 bytes"):
         put(LuckySaver(memory), thread(), video=bytes(5001))
     assert memory.threads.list() == []

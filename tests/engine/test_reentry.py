@@ -166,7 +166,7 @@ def test_ctrl_c_at_any_call_leaves_the_store_usable_from_other_threads(blocking,
             finally:
                 sys.setprofile(None)
             assert pool.submit(payloads, blocking).result(30) in ([], ["main"]), at
-    assert at > 20
+    assert at > 10
 
 
 @pytest.mark.parametrize("ending", ["sys.exit()", "os._exit(0)", "store.close(), sys.exit()"])

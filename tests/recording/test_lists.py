@@ -144,7 +144,8 @@ class TestIndexes:
                 db.set_trace_callback(None)
                 queries = [s for s in statements if re.match(r"\s*(SELECT|WITH|UPDATE)", s)]
                 assert queries
-                return [row[3] for s in queries for row in db.execute(f"EXPLAIN QUERY PLAN {s}")]
+                plan = [row[3] for s in queries for row in db.execute(f"EXPLAIN QUERY PLAN {s}")]
+                return [step for step in plan if not re.search("VIRTUAL TABLE|CONSTANT ROW", step)]
 
             yield plan_of
 
@@ -177,4 +178,5 @@ class TestIndexes:
             store.evolution.top_versions(workflow_id="qa")
             store.evolution.lineage("new")
 
-        assert {step for step in plan_of(work) if step.startswith("SCAN")} <= {"SCAN scored"}
+        scans = {step for step in plan_of(work) if step.startswith("SCAN")}
+        assert scans <= {"SCAN version USING INDEX dataset_version_by_dataset"}  # for their splits

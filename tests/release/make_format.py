@@ -1,8 +1,10 @@
 """Writes `formats/format-N.db` for a new format: `python -m tests.release.make_format`."""
 
+import json
 import operator
 import os
 import tempfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -14,6 +16,7 @@ from lucky_local.supervisor import BasePolicy, Decision, Supervisor
 from lucky_schema.migrate import FORMAT
 from lucky_sync.privacy import rules as privacy_rules
 from tests.checkpoints.graphs import delta_graph
+from tests.otel.spans import log_document, log_record
 from tests.samples import DSL, add_invocation, add_version
 from tests.supabase_server import SupabaseServer
 
@@ -72,7 +75,17 @@ def fill(store, folder):
     with store.invocation("wfi_chat", "v1"):
         chat(store).invoke({"lines": ["hi"]}, {"configurable": {"thread_id": "of_workflow"}})
     store.feedback.create(content=f"Redacted from the environment: {os.environ['LUCKY_PASSWORD']}")
+    last_year = {"start_time": datetime(2025, 1, 1, tzinfo=UTC), "status": "completed"}
+    last_year["end_time"] = last_year["start_time"]
+    store.create_workflow_invocation(wf_invocation_id="wfi_old", wf_version_id="v1", **last_year)
+    old_node = {"wf_invocation_id": "wfi_old", "node_id": "solver", "usd_cost": 0.5}
+    store.nodes.create_node_invocation_start(**old_node, **last_year)
     store.sync()
+    store.prune(timedelta(days=300))
+
+    early = log_record(2, "gen_ai.user.message", {"content": "Before its span"}, 1)
+    (folder / "logs.json").write_text(json.dumps(log_document(early)))
+    store.files.import_traces(folder / "logs.json")
 
     with lucky_local.open(":memory:") as other:
         add_version(other, "imported_v", "imported")

@@ -73,7 +73,8 @@ def test_it_reads_and_carries_on_as_it_did(opened):
 
 def test_it_syncs_all_but_what_its_rules_keep_local(opened, server):
     assert opened.sync(resend=True).complete
-    assert opened.verify().matches
+    found = opened.verify()  # this server never had the rows that the file has pruned
+    assert (found.missing, found.differing, found.unsent) == (found.pruned_missing, 0, 0)
     private = {"Workflow": 1, "WorkflowVersion": 1, "NodeVersion": 2}
     for name, count in opened.store.sync_status().tables.items():
         assert server.sql(f'select count(*) from "{name}"') == [(count - private.get(name, 0),)]
