@@ -47,7 +47,7 @@ class RunWriter:
         keys = (self._id("proposal", each.id) for each in programs)
         known = next(filter(None, (rows.fetch(db, proposals.PROPOSALS, key) for key in keys)), None)
         first = next(each for each in programs if not each.error)
-        self.run_id = str(known["run_id"]) if known else self._id("run", first.id)
+        self.run_id = str(known["run_id"]) if known else f"run_{self._id('run', first.id)}"
         self._start_time = _moment(min(each.time for each in programs))
 
     def _id(self, kind: str, *parts: object) -> str:
