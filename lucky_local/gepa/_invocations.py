@@ -41,16 +41,17 @@ def of_batch(batch: Batch) -> Iterator[Invocation]:
         inputs[case.dataset_record_id] = case.input
     case_ids = [list(cases) for cases in by_case]
     case_matchers = [Matcher([inputs[key] for key in keys]) for keys in case_ids]
-    candidate_matcher, unjoined = Matcher(candidates), defaultdict(list)
+    candidate_matcher = Matcher(candidates)
+    unjoined: dict[int, list[Span]] = defaultdict(list)
     for call in calls_in(batch.spans):
         sent = content_of(call, sent_only=True)
         which = candidate_matcher.find(sent)
         # A candidate's text often quotes the examples that it was written from.
-        case = None if which is None else case_matchers[which].find(sent, candidates[which])
-        if which is None or case is None:
+        place = None if which is None else case_matchers[which].find(sent, candidates[which])
+        if which is None or place is None:
             unjoined[which or 0] += call
         else:
-            repeats = by_case[which][case_ids[which][case]]
+            repeats = by_case[which][case_ids[which][place]]
             min(repeats, key=lambda each: len(each.spans)).spans += call
     for invocation in found:
         invocation.columns |= _times(invocation.spans)
@@ -81,7 +82,8 @@ def of_reflections(iteration: Iteration) -> dict[int, Invocation]:
     if not iteration.reflection_spans:
         return {}
     made = iteration.proposals
-    matcher, spans = Matcher([each.reflection["answer"] for each in made]), defaultdict(list)
+    matcher = Matcher([each.reflection["answer"] for each in made])
+    spans: dict[int, list[Span]] = defaultdict(list)
     for call in calls_in(iteration.reflection_spans):
         spans[matcher.find(content_of(call, sent_only=False)) or 0] += call
     # A reflection that proposed nothing counts for the candidate that it was about.

@@ -161,7 +161,8 @@ class RunRecorder:
             status = "interrupted" if is_interruption(error) or self._can_resume() else "failed"
         with self._reporting_errors():
             self._write_unwritten(error)
-        notes = "\n".join(filter(None, (error and _summary(error), self._recording_error)))
+        summary = None if error is None else _summary(error)
+        notes = "\n".join(filter(None, (summary, self._recording_error)))
         close = partial(_writes.close_run, self.run.run_id, status, notes)
         with self._reporting_errors():
             write(self._database, lambda: job_for(close()))

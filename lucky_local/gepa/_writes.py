@@ -21,6 +21,7 @@ from lucky_local.gepa._engine import Candidate
 from lucky_local.gepa._invocations import Invocation, of_batch, of_reflections
 from lucky_local.gepa._iteration import Iteration, Proposed
 from lucky_schema import lenient
+from lucky_schema.catalog import Record
 from lucky_schema.engine import rows
 from lucky_schema.engine.jobs import all_or_nothing
 from lucky_schema.engine.query import Query
@@ -79,7 +80,7 @@ def close_run(run_id: str, status: str, notes: str) -> Write[None]:
     """A run that was stopped, or that had ended before it was resumed, keeps its status."""
     db = yield
     stored = rows.require(db, runs.RUNS, run_id)
-    changes = {"end_time": stamp(now()), "notes": lenient.to_text(notes or None, "notes")}
+    changes: Record = {"end_time": stamp(now()), "notes": lenient.to_text(notes or None, "notes")}
     if stored["status"] == "running":
         changes["status"] = status
     rows.apply(db, runs.RUNS, stored, changes)
@@ -101,7 +102,9 @@ class IterationWriter:
     ) -> None:
         self._run_id, self._workflow_id = run.run_id, run.config["workflow_id"]
         self._iteration, self._best = iteration, best
-        self._error = forgotten_after and describe(forgotten_after) | {"interrupted": True}
+        self._error = (
+            None if forgotten_after is None else describe(forgotten_after) | {"interrupted": True}
+        )
         self._reflections = of_reflections(iteration)
         self._invocations = [each for batch in iteration.batches for each in of_batch(batch)]
         self._invocations += self._reflections.values()

@@ -54,7 +54,9 @@ class _Lookups:
 
     def __init__(self, context: "PageContext") -> None:
         self._context = context
-        self.version_name = cache(partial(context.read, overview.version_name))
+        self.version_name: Callable[[str], str | None] = cache(
+            lambda key: context.read(overview.version_name, key)
+        )
 
     @cached_property
     def owner_labels(self) -> dict[str, str]:
@@ -185,6 +187,10 @@ class PageContext:
     ) -> T:
         """Run a function of `_queries`."""
         return blocking_database(self.store).read(lambda db: query(db, *args, **kwargs))
+
+    def pages_of(self, query: Callable[..., list[T]], *args: object) -> Callable[..., list[T]]:
+        """A function of `_queries` that takes `limit` and `offset`, as a `fetch` for `paged`."""
+        return partial(self.read, query, *args)
 
     def layout_values(self) -> dict[str, Any]:
         return {"path": self.path, "sync_state": self.read(sync_summary.sync_state)}

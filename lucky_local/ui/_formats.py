@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -85,7 +86,8 @@ def score(value: float | None, sign: str = "-", places: int = _PLACES) -> str:
     return f"{value:{sign},.{places}f}"
 
 
-class Scale(NamedTuple):
+@dataclass(frozen=True)
+class Scale:
     """Formats the values of one metric, in its unit."""
 
     metric: str

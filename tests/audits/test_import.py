@@ -54,6 +54,7 @@ def test_v21_columns_are_taken_and_the_payload_fills_their_gaps(file_store, brin
     assert list(report.notes.values()) == [1, 1]
 
 
+@pytest.mark.posix_only("uses tzset")
 @pytest.mark.usefixtures("_far_from_utc")
 def test_every_spelling_of_a_time_gives_the_same_instant(file_store, bring):
     spellings = [

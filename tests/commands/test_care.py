@@ -154,6 +154,7 @@ def test_backup_never_replaces_a_part_of_the_store(lucky, file_store, suffix):
     assert "in use" in said
 
 
+@pytest.mark.posix_only("uses POSIX file modes")
 def test_a_backup_is_as_private_as_its_file(lucky, file_store, tmp_path):
     (tmp_path / "lab.db").chmod(0o600)
     lucky("backup", "copy.db", "--db", "lab.db")

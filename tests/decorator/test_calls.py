@@ -288,6 +288,7 @@ def test_a_coroutine_is_recorded_under_an_event_loop_other_than_asyncios(record,
     assert tree(file_store) == [("double", None, 4), ("add", "double", 4)]
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_the_default_store_is_opened_anew_after_its_folder_has_moved(caplog):
     add(1)
     Path(".lucky").rename("moved")

@@ -1,8 +1,6 @@
 """Crowds, crashes, full disks, forks and other things that happen on a laptop."""
 
-import fcntl
 import os
-import signal
 import sqlite3
 import subprocess
 import threading
@@ -93,13 +91,14 @@ def test_every_write_that_returned_before_kill_9_is_there_and_syncs(mine, server
     """)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as writer:
         returned = [writer.stdout.readline().strip() for _ in range(100)]
-        writer.send_signal(signal.SIGKILL)
+        writer.kill()
         returned += writer.stdout.read().split()
     assert say(mine.store).seq - len(returned) in (1, 2)
     mine.sync()
     assert set(returned) <= {row[0] for row in server.sql('select msg_id from "Message"')}
 
 
+@pytest.mark.posix_only("uses fork or resource limits")
 def test_a_full_disk_is_a_clear_error_and_writing_goes_on_once_there_is_room(on_file):
     printed = python(f"""{TOOLS}
         import resource
@@ -318,10 +317,13 @@ def test_a_stuck_process_is_named_and_its_death_frees_the_file(on_file, impatien
     assert said(on_file) == ["waited"]
 
 
+@pytest.mark.posix_only("uses flock")
 @pytest.mark.parametrize(("just_now", "pauses"), [(3600, write_lock._BACKOFF_SECONDS), (0, ())])
 def test_only_a_writer_that_has_just_had_the_lock_pauses_before_it_queues(
     on_file, impatient, monkeypatch, just_now, pauses
 ):
+    import fcntl
+
     slept, sleep = [], time.sleep
 
     def noted(seconds):
@@ -347,8 +349,11 @@ def test_a_stuck_thread_is_named(on_file, impatient):
             wait_until(lambda: len(caught), "the warning")
 
 
+@pytest.mark.posix_only("uses flock")
 def test_checkpoints_run_under_the_lock_that_writers_take(on_file):
     """SQLite's WAL-reset race needs a checkpoint and a write at once, on two connections."""
+    import fcntl
+
     locked = []
 
     def look(statement):

@@ -57,6 +57,7 @@ def writer(request, tmp_path):
         yield store
 
 
+@pytest.mark.linux_only("needs open-file-description locks")
 def test_reading_our_own_files_loses_no_write(on_file):
     for number in range(1, 4):
         say(on_file)
@@ -73,6 +74,7 @@ def test_reading_our_own_files_loses_no_write(on_file):
     assert count_elsewhere() == 3
 
 
+@pytest.mark.linux_only("needs open-file-description locks")
 def test_a_store_that_only_reads_keeps_the_log_too(on_file):
     on_file.close()
     with lucky_local.open("lab.db") as store:
@@ -82,6 +84,7 @@ def test_a_store_that_only_reads_keeps_the_log_too(on_file):
         assert Path("lab.db-wal").exists()
 
 
+@pytest.mark.linux_only("needs open-file-description locks")
 def test_both_sides_of_a_fork_may_read_their_files(on_file):
     on_file.close()
     python("""
@@ -100,6 +103,7 @@ def test_both_sides_of_a_fork_may_read_their_files(on_file):
     assert count_elsewhere() == 7
 
 
+@pytest.mark.linux_only("needs open-file-description locks")
 def test_closing_leaves_the_locks_of_the_programs_own_connection(on_file):
     with closing(sqlite3.connect("lab.db")) as own:
         own.execute(COUNT).fetchall()
@@ -115,6 +119,7 @@ def test_a_script_that_never_closes_its_store_leaves_no_log(on_file):
     assert count_elsewhere() == 1
 
 
+@pytest.mark.linux_only("uses /proc and Linux capabilities")
 def test_opening_and_closing_leaks_no_descriptor(on_file):
     def round_trip():
         with lucky_local.open("lab.db") as store:
@@ -137,6 +142,7 @@ MOVES = {
 }
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 @pytest.mark.parametrize("next_call", ["write", "read", "close", "open"])
 @pytest.mark.parametrize("change", MOVES)
 def test_after_a_move_calls_raise_and_every_row_is_in_the_file(writer, change, next_call):
@@ -156,6 +162,7 @@ def test_after_a_move_calls_raise_and_every_row_is_in_the_file(writer, change, n
         assert said(reopened) == [0, 1, 2, 3]
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_removed_folder_is_not_made_again(writer):
     shutil.rmtree("work")
     with pytest.raises(StorageError, match="removed or renamed"):
@@ -164,6 +171,7 @@ def test_a_removed_folder_is_not_made_again(writer):
     assert not Path("work").exists()
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_store_that_has_not_yet_connected_notices_too(on_file):
     on_file.close()
     with lucky_local.open("lab.db") as store:
@@ -173,6 +181,7 @@ def test_a_store_that_has_not_yet_connected_notices_too(on_file):
     assert not Path("lab.db").exists()
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 @pytest.mark.parametrize(
     ("restore", "cause"), [(os.replace, "replaced by another"), (shutil.copy, "overwritten")]
 )
@@ -194,6 +203,7 @@ def test_checkpoints_and_touch_are_not_taken_for_a_restore(on_file):
     assert say(on_file).seq == 5
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_transaction_whose_file_moves_is_refused_whole(on_file):
     def work():
         with on_file.transaction():
@@ -206,6 +216,7 @@ def test_a_transaction_whose_file_moves_is_refused_whole(on_file):
     assert count_elsewhere("moved.db") == 1
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_rename_during_the_commit_keeps_that_write(on_file):
     def rename(statement):
         if statement == "COMMIT":
@@ -217,6 +228,7 @@ def test_a_rename_during_the_commit_keeps_that_write(on_file):
     assert count_elsewhere("moved.db") == 1
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_removed_lock_file_is_made_again(on_file):
     os.remove("lab.db-lock")
     wait_until(lambda: say(on_file) and Path("lab.db-lock").exists(), "a new lock file")
@@ -231,6 +243,7 @@ HOLDER = """
 """
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_moved_file_opens_once_its_idle_writer_has_exited(on_file, monkeypatch):
     monkeypatch.setattr(file_guard, "RELEASE_WAIT_SECONDS", 0.05)
     on_file.backup("old.db")
@@ -253,6 +266,7 @@ def copy_with_log(store, folder):
         shutil.copy(f"{store.path}{suffix}", f"{folder}/lab.db{suffix}")
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_new_store_keeps_the_log_that_a_moved_one_left_behind(on_file):
     say(on_file, "logged")
     copy_with_log(on_file, "crashed")
@@ -264,6 +278,7 @@ def test_a_new_store_keeps_the_log_that_a_moved_one_left_behind(on_file):
     assert said_in("moved.db") == ["logged"]
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 async def test_the_daemon_stops_and_says_why(on_file):
     say(on_file)
     daemon = asyncio.create_task(Daemon(AsyncDatabase(database_of(on_file))).run())
@@ -286,6 +301,7 @@ def test_an_export_replaces_another_store_only_by_force(on_file, command, option
     assert "wfi_1" in Path(f"other.db{suffix}").read_text()
 
 
+@pytest.mark.posix_only("uses links")
 def test_no_file_of_the_store_itself_is_replaced_even_by_force(on_file):
     os.symlink("lab.db", "link")
     for name in ("lab.db", "lab.db-wal", "link"):
@@ -349,10 +365,12 @@ def rescue(store, fault, launcher=()):
         assert shell(COUNT, path="old.db") == shell(COUNT, path="old/lab.db")
 
 
+@pytest.mark.linux_only("uses /proc and Linux capabilities")
 def test_a_store_in_a_read_only_folder_is_read_and_backed_up(on_file):
     rescue(on_file, "read-only")
 
 
+@pytest.mark.linux_only("uses /proc and Linux capabilities")
 def test_a_store_on_a_full_disk_is_read_and_backed_up(on_file):
     """Where a test may not mount a small disk, no file may grow, and so the store is only read."""
     private_mounts = ["unshare", "--map-root-user", "--mount"]

@@ -1,7 +1,6 @@
 """`store.transaction()`, and commits that tasks share."""
 
 import asyncio
-import fcntl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -147,9 +146,12 @@ async def test_cancelling_a_transaction_undoes_it(astore, on_file):
     assert say(on_file).seq == 1
 
 
+@pytest.mark.posix_only("uses flock")
 async def test_cancelling_a_transaction_that_waits_for_another_process_frees_the_file(
     astore, on_file
 ):
+    import fcntl
+
     lock = on_file._database.lock
     with open("lab.db-lock") as other_process:
         fcntl.flock(other_process, fcntl.LOCK_EX)

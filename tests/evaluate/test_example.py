@@ -41,6 +41,7 @@ def endpoint():
         server.shutdown()
 
 
+@pytest.mark.posix_only("sends signals")
 def test_it_resumes_after_ctrl_c_and_after_a_failure_without_asking_twice(endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not-to-be-stored")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -17,6 +17,8 @@ from lucky_local import LuckyWarning
 from lucky_schema.interruptions import was_interrupted
 from tests.evaluate.conftest import Lab, correct
 
+KILL = 9  # Windows has no signal.SIGKILL
+
 
 def test_the_same_call_again_calls_nothing(any_lab):
     scored = []
@@ -225,16 +227,17 @@ PROGRAM = """
 """
 
 
+@pytest.mark.posix_only("sends signals")
 @pytest.mark.parametrize(
     ("kind", "stop"),
-    [("blocking", signal.SIGINT), ("async", signal.SIGINT), ("blocking", signal.SIGKILL)],
+    [("blocking", signal.SIGINT), ("async", signal.SIGINT), ("blocking", KILL)],
 )
 def test_after_ctrl_c_or_a_kill_no_finished_case_runs_again(lab, kind, stop):
     Path("program.py").write_text(textwrap.dedent(PROGRAM))
     command = [sys.executable, "program.py", kind]
     stopped = subprocess.run([*command, str(int(stop))], capture_output=True, text=True)
     assert stopped.returncode == -stop, stopped.stderr
-    assert len(lab.store.list_invocations(status="running")) == (3 if stop == signal.SIGKILL else 0)
+    assert len(lab.store.list_invocations(status="running")) == (3 if stop == KILL else 0)
     os.remove("calls")
 
     again = subprocess.run(command, capture_output=True, text=True)

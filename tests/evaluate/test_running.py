@@ -342,6 +342,7 @@ def test_it_is_refused_inside_a_transaction(any_lab):
         any_lab.evaluate()
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_trouble_with_the_file_ends_it_and_is_not_taken_for_a_failed_case(lab, tmp_path):
     def task(number):
         if lab.double(number) == 6:

@@ -150,6 +150,7 @@ with lucky_local.open("lab.db") as store:
     assert run_script(script) == {"call"}
 
 
+@pytest.mark.posix_only("uses fork")
 def test_a_forked_child_records_its_own_spans():
     script = """
 provider.add_span_processor(SimpleSpanProcessor(LuckySpanExporter(lucky_local.open("lab.db"))))

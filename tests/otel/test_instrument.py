@@ -307,6 +307,7 @@ def test_it_turns_on_one_genai_instrumentor_a_library_and_says_the_rest(site, fi
     ]
 
 
+@pytest.mark.posix_only("uses fork")
 def test_a_process_pools_workers_and_the_exit_lose_nothing(tmp_path):
     (tmp_path / "my_agent.py").write_text("""
 import multiprocessing, lucky_local

@@ -228,6 +228,7 @@ def test_a_langgraph_pause_or_handoff_is_no_failure(on_file):
     ]
 
 
+@pytest.mark.posix_only("sends signals")
 def test_ctrl_c_around_a_gather_ends_every_running_case_before_the_store_closes(on_file):
     async def case(store, name, slots, inside):
         async with slots, store.invocation(name, "v1") as run, run.node("solver"):

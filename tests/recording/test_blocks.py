@@ -260,6 +260,7 @@ def test_the_end_of_asyncio_run_fails_every_block_that_it_cancels(on_file, turns
     assert len(on_file.list_invocations(status="failed")) == 8
 
 
+@pytest.mark.posix_only("sends signals")
 def test_ctrl_c_at_any_moment_leaves_the_store_usable_and_returned_writes_there(on_file):
     printed = python("""
         import random, signal

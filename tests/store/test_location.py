@@ -68,6 +68,7 @@ def test_bad_arguments_create_nothing(bad):
     assert os.listdir() == []
 
 
+@pytest.mark.posix_only("uses links")
 @pytest.mark.parametrize("path", [".", "plain/lab.db", "x" * 300, "loop"], ids=lambda p: p[:12])
 def test_a_path_that_cannot_be_a_file_is_a_storage_error(path):
     Path("plain").touch()
@@ -92,6 +93,7 @@ def test_a_closed_store_says_so(running):
             call()
 
 
+@pytest.mark.posix_only("uses /dev/fd")
 def test_closed_stores_leave_no_descriptor_thread_or_resource_warning():
     left = python(
         """

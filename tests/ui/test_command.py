@@ -9,11 +9,13 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
 import lucky_local.ui
 from lucky_local.ui import _server
 
 
+@pytest.mark.posix_only("sends signals")
 def test_it_opens_a_browser_serves_makes_no_file_and_stops_at_ctrl_c(tmp_path):
     command = [sys.executable, "-m", "lucky_local", "ui", "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

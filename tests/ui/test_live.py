@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from playwright.sync_api import expect
 
 import lucky_local
@@ -70,6 +71,7 @@ def test_a_page_says_when_its_server_has_gone(page, tmp_path):
     expect(page.get_by_role("status")).to_contain_text("not being updated")
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_the_file_may_be_deleted_and_made_again(client, tmp_path):
     for name in ("before", "after"):
         with lucky_local.open(tmp_path / "lab.db") as store:
@@ -100,6 +102,7 @@ def test_writers_that_come_and_go_and_the_pages_never_fail_each_other(client):
         assert len(store.list_workflows()) == 100
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_the_pages_follow_the_path_when_the_file_is_renamed_and_made_again(client, file_store):
     file_store.ensure_workflow_exists("before")
     assert "id=before" in client.get("/").text

@@ -220,7 +220,7 @@ def _wraps_function(value: object) -> bool:
 
 
 def _methods(cls: type) -> list[FunctionType]:
-    found = []
+    found: list[object] = []
     for base in cls.__mro__:
         for member in vars(base).values():
             if isinstance(member, staticmethod | classmethod):

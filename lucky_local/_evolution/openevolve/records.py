@@ -133,7 +133,7 @@ class SavedProgram(BaseModel):
             "llm_response": answers[0] if isinstance(answers, list) and answers else None,
             "artifacts": self.artifacts_json,
         }
-        return Details(**dict(self.metadata) | own)
+        return Details.model_validate(dict(self.metadata) | own)
 
 
 class Checkpoint(BaseModel):

@@ -16,6 +16,7 @@ from lucky_schema.engine import rows
 from lucky_schema.engine.query import Query
 from lucky_schema.errors import warn
 from lucky_schema.ids import derived_id
+from lucky_schema.tables import Proposal
 
 KIND = "openevolve"
 _TOKENS = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
@@ -84,7 +85,7 @@ class RunWriter:
             elif entry.program.parent_id or not self._has_seed(db, entry):
                 self._add_program(db, entry)
 
-    def _seeds(self, db: Connection) -> list[proposals.Proposal]:
+    def _seeds(self, db: Connection) -> list[Proposal]:
         return proposals.proposals(db, self.run_id, status="seed")
 
     def _has_seed(self, db: Connection, entry: Entry) -> bool:

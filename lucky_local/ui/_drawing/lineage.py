@@ -93,7 +93,7 @@ def lineage(
     paths = {}
     for link in links:
         lane = top - lanes.get(link[0], 0) * _LANE_HEIGHT - 3 if link in detours else None
-        paths[link] = _path(*map(dots.__getitem__, link), lane, len(numbers), radius / narrowest)
+        paths[link] = _path(dots[link[0]], dots[link[1]], lane, len(numbers), radius / narrowest)
     places = {key: str(place) for place, key in enumerate(dots)}
     for child, dot in dots.items():
         dots[child] = dot._replace(

@@ -59,7 +59,8 @@ def scatter(
     across = Axis([0, *(x for _, x, _ in placed)])
     heights = [*(y for _, _, y in placed), *(end for ends in intervals.values() for end in ends)]
     up = Axis(heights, upwards=True)
-    marks, taken = [], []
+    marks = []
+    taken: list[tuple[float, float, float]] = []
     for point, x_value, y_value in placed:
         x, y, label = across.at(x_value), up.at(y_value), point.name[:_LABEL_CHARACTERS]
         width = (len(label) + 2) * _LABEL_WIDTH

@@ -1,6 +1,5 @@
 """The page that shows a conversation as one chat, across its invocations."""
 
-from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -25,7 +24,7 @@ class Turn(NamedTuple):
 
 
 def conversation(context: PageContext) -> Response:
-    fetch = partial(context.read, queries.turns, context.id)
+    fetch = context.pages_of(queries.turns, context.id)
     page = context.paged(fetch, _TURNS)
     if not page.rows:
         raise NotFound(f"No invocation belongs to the conversation {context.id!r}.")

@@ -23,13 +23,13 @@ def dataset(context: PageContext) -> Response:
     details = library.describe(context.id, dataset_version_id=given, limit=1)
     whole = {each.dataset_version_id: each for each in details.versions if each.is_whole}
     shown = whole.get(details.dataset_version_id or "")
-    fetch = partial(context.read, cases.of_version, context.id, given, context.get("split"))
+    fetch = context.pages_of(cases.of_version, context.id, given, context.get("split"))
     if show := shown and context.choice("show", _CHANGES):
         newest_first = [*whole, None]
         this = details.dataset_version_id
         previous = newest_first[newest_first.index(this) + 1]
         pair = (this, previous) if show == "added" else (previous, this)
-        fetch = partial(context.read, cases.only_in, context.id, *pair)
+        fetch = context.pages_of(cases.only_in, context.id, *pair)
     stored = library.list_versions(context.id)
     return context.show(
         "dataset.html",
@@ -51,7 +51,7 @@ def case(context: PageContext) -> Response:
     """Versions named by `version` come first, and in each version an `invocation` that is named."""
     record = context.store.datasets.load_record(context.id)
     first, invocations = map(context.request.query_params.getlist, ("version", "invocation"))
-    page = context.paged(partial(context.read, cases.versions_on_case, context.id, first), 12)
+    page = context.paged(context.pages_of(cases.versions_on_case, context.id, first), 12)
     metric, by_version = context.read(
         cases.answers_to_case, context.id, page.rows, context.get("metric"), invocations
     )

@@ -30,8 +30,15 @@ class _View:
     def __init__(self, context: PageContext, dataset: str) -> None:
         self._context = context
         self.chosen = tuple(filter(None, context.request.query_params.getlist("version")))
-        names = map(context.get, ("dataset_version", "split", "metric"))
-        arguments = (dataset, *names, context.choice("better", DIRECTIONS), self.chosen)
+        version, split, metric = map(context.get, ("dataset_version", "split", "metric"))
+        arguments = (
+            dataset,
+            version,
+            split,
+            metric,
+            context.choice("better", DIRECTIONS),
+            self.chosen,
+        )
         read = partial(context.read, queries.table, *arguments)
         self.table = _tables.get(context.path, arguments, read)
         self.versions = context.paged(

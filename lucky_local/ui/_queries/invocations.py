@@ -29,6 +29,7 @@ def hits(db: Connection, search: str, ids: Iterable[str]) -> dict[str, Hit | Non
 
 def neighbour(
     db: Connection,
+    /,
     wf_invocation_id: str,
     backwards: bool,
     *,

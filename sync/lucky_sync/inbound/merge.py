@@ -216,7 +216,7 @@ class Merge:
         """The file has seen this push, but perhaps in an older format, which had fewer columns."""
         if row.was_edited:
             return
-        missing = {
+        missing: Record = {
             name: value
             for name, value in row.record.items()
             # An adopted table fills in clerk_id by itself.

@@ -260,7 +260,8 @@ async def _follow_teammates(link: Link, scrubs: list[ServerScrub]) -> None:
     # Even if no row had the secret: a pull during the scrub leaves it in free pages.
     if await database.read(_has_teammates_rows):
         await _compact(database)
-    await database.write(lambda db: [state.put(db, name, True) for name in followed])
+    for name in followed:
+        await database.write(partial(state.put, key=name, value=True))
 
 
 def _has_teammates_rows(db: Connection) -> bool:
