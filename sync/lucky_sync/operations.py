@@ -128,7 +128,7 @@ async def transfer(
         await _puller(link, pulled, progress).everything()
         has_moved_rows |= pulled.added + pulled.updated > 0
     # An idle daemon writes nothing, unless there is a problem to clear.
-    if always_record_success or has_moved_rows or (await database.read(outcome.problem)):
+    if always_record_success or has_moved_rows or await database.read(outcome.problem) is not None:
         await database.write(partial(outcome.record_sync, with_pull=pull))
     return report
 

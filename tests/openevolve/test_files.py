@@ -72,8 +72,9 @@ def test_other_forms_of_a_trace_give_the_same_run(file_store, name, save):
         ("[" * 100_000 + "\n", "line 2: this is not a line of JSON"),
         ('{"question": "2+2"}\n', "line 2: this is not what OpenEvolve writes. iteration"),
         (line(2, timestamp=1e300), "line 2: this is not what OpenEvolve writes. timestamp"),
+        (line(2).replace("\n", "\r"), "line 2: this is not a line of JSON"),
     ],
-    ids=["syntax", "nesting", "another file", "time"],
+    ids=["syntax", "nesting", "another file", "time", "two on a line"],
 )
 def test_a_bad_line_is_named_and_nothing_is_stored(file_store, bad, cause):
     TRACE.write_text(line(1) + bad + line(3))
@@ -130,6 +131,7 @@ def test_a_live_run_without_code_waits_for_a_checkpoint(file_store):
         ({"speed": 1, "accuracy": 0.5, "valid": True, "note": "fine"}, 0.75, "completed"),
         ({"combined_score": 0.5, "error": 0.25, "seconds": 3}, 0.5, "completed"),
         ({"combined_score": 0.0, "error": "division by zero"}, 0, "failed"),
+        ({"combined_score": "0.5"}, 0.5, "completed"),
         ({"error": 0.0, "timeout": True}, None, "failed"),
     ],
 )

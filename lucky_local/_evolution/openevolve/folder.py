@@ -190,7 +190,7 @@ def _new_lines(trace: Path, position: _Position) -> Iterator[tuple[str, Any]]:
                 try:
                     value = _parse_line(line, where)
                 except (ValueError, RecursionError) as error:
-                    if line.startswith(b"{") and not line.endswith((b"\n", b"\r")):
+                    if line.startswith(b"{") and b"\r" not in line and not line.endswith(b"\n"):
                         return
                     message = f"{where}: this is not a line of JSON in UTF-8 ({error})."
                     raise InvalidInput(message, "path") from None
@@ -203,8 +203,9 @@ def _parse_line(line: bytes, where: str) -> Any:
     """A run that was killed leaves half a line, and the next one appends to that."""
     try:
         return json.loads(line.decode("utf-8-sig"))
-    except ValueError:
-        if (start := line.rfind(_LINE_START)) <= 0:
+    except ValueError as error:
+        starts_whole = isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
+        if starts_whole or (start := line.rfind(_LINE_START)) <= 0:
             raise
     value = json.loads(line[start:])
     warn(f"{where}: it starts with half an entry, which is left out.")

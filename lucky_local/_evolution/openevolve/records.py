@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from statistics import fmean
 from typing import Annotated, Any, NamedTuple
 
@@ -166,10 +167,11 @@ def error_in(metrics: Metrics) -> str | None:
 
 def fitness(metrics: Metrics, features: Collection[str]) -> float | None:
     """As OpenEvolve ranks: `combined_score`, or else the mean of what is no flag or feature."""
-    found = numbers(metrics)
-    if "combined_score" in found:
-        return float(found["combined_score"])
-    found = {k: v for k, v in found.items() if not (isinstance(v, bool) or math.isnan(v))}
+    with suppress(KeyError, TypeError, ValueError):
+        return float(metrics["combined_score"])
+    found = {
+        k: v for k, v in numbers(metrics).items() if not (isinstance(v, bool) or math.isnan(v))
+    }
     values = [value for name, value in found.items() if name not in features] or [*found.values()]
     if error_in(metrics) or not values:
         return None
