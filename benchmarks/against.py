@@ -71,7 +71,7 @@ def compare(ours, theirs, measure, rounds):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.against", description=__doc__)
     parser.add_argument("checkout", type=Path, help="the folder of the other checkout")
-    parser.add_argument("--rounds", type=int, default=25, help="default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=75, help="default: %(default)s")
     arguments = parser.parse_args()
     if not (arguments.checkout / "lucky_local").is_dir():
         parser.error(f"{arguments.checkout} is not a checkout of lucky-local")

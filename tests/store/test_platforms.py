@@ -1,5 +1,6 @@
 """The ways in which Windows and macOS differ, brought about on any system."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -55,3 +56,14 @@ def test_with_apples_sqlite_the_log_is_flushed_before_a_write_returns(
         flushed.clear()
         store.ensure_workflow_exists("qa")
         assert flushed == ["lab.db-wal"] * flushes
+
+
+def test_a_blocking_call_that_cannot_make_its_event_loop_raises(file_store, monkeypatch):
+    """On Windows a loop needs a connection to itself, which a firewall may refuse."""
+
+    def refuse():
+        raise OSError("No socket")
+
+    monkeypatch.setattr(asyncio, "new_event_loop", refuse)
+    with pytest.raises(OSError, match="No socket"):
+        file_store.sync()

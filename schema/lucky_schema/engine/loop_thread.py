@@ -32,9 +32,16 @@ class LoopThread(Generic[T]):
         self._lock = database.lock
         self._result: Future[T] = Future()
         self._running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Task[None]]] = Future()
+        # Made here, so that a failure to make it is raised to the caller, who would wait for ever.
+        loop = asyncio.new_event_loop()
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(self._main(database, work))
+
         self._thread = threading.Thread(
             target=(context or Context()).run,
-            args=(asyncio.run, self._main(database, work)),
+            args=(run,),
             name="lucky-loop",
             daemon=True,
         )
