@@ -59,6 +59,7 @@ async def in_tasks(path, tasks, units):
 
 def _worker(path, barrier, seconds, results):
     with lucky_local.open(path) as store:
+        record(store)  # the first write connects and reads the schema
         barrier.wait()
         units, longest, start = 0, 0.0, time.perf_counter()
         while (began := time.perf_counter()) - start < seconds:
