@@ -21,7 +21,7 @@ from lucky_local._recording.current_block import Scope, current_block, holding_g
 from lucky_local._recording.outcomes import Outcome, closes_coroutine, outcome_of
 from lucky_schema.engine.async_database import AsyncDatabase
 from lucky_schema.engine.database import Database, caller
-from lucky_schema.engine.jobs import Job, T
+from lucky_schema.engine.jobs import Indivisible, Job, T
 from lucky_schema.errors import PersistenceError, StorageError, warn
 
 if TYPE_CHECKING:
@@ -94,12 +94,13 @@ class _Lifecycle(Generic[B]):
             raise RuntimeError("A block can be entered only once. Make another for a new attempt.")
 
     def _start_job(self) -> Job[None]:
-        job = job_for(self.block._enter(self._losses.append))
+        return self._keeping_row(job_for(self.block._enter(self._losses.append)))
 
-        def start(db: Connection) -> None:
+    def _keeping_row(self, job: Job[Any]) -> Job[None]:
+        def keep_row(db: Connection) -> None:
             self.block.row = job(db)
 
-        return start
+        return Indivisible(keep_row) if type(job) is Indivisible else keep_row
 
     def _begin_body(self, entered_from: FrameType | None) -> B:
         block = self.block
@@ -121,12 +122,7 @@ class _Lifecycle(Generic[B]):
         """Copies the results now. A start that was interrupted has none, and perhaps no row."""
         if self._running_row is None:
             return self._end_if_running_job(database, outcome)
-        job = job_for(self.block._leave(database, outcome, self._losses.append))
-
-        def end(db: Connection) -> None:
-            self.block.row = job(db)
-
-        return end
+        return self._keeping_row(job_for(self.block._leave(database, outcome, self._losses.append)))
 
     def _end_if_running_job(self, database: Database, outcome: Outcome) -> Job[None]:
         """For after Ctrl-C or a cancellation during a write, which may or may not be committed."""

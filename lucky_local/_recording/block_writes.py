@@ -18,6 +18,7 @@ from lucky_local._recording.nodes import NODES
 from lucky_schema import errors
 from lucky_schema.catalog import TABLES, Draft, R, Record, Table
 from lucky_schema.engine import rows
+from lucky_schema.engine.jobs import all_or_nothing
 from lucky_schema.errors import AlreadyFinished, InvalidInput
 from lucky_schema.interruptions import was_interrupted
 from lucky_schema.jsonvalue import Checked
@@ -41,11 +42,15 @@ def enter(given: dict[str, Any], warn: Warn) -> Write[WorkflowInvocation]:
     """Create the invocation, or continue one that is queued or that a crash left running."""
     _refuse_status(given)
     draft = _new_draft(INVOCATIONS, invocations.new_draft, given, warn)
-    db = yield
-    invocation_id = draft.values["wf_invocation_id"]
-    stored = rows.fetch(db, INVOCATIONS, invocation_id)
+    db = yield ONE_CHANGE
+    stored = rows.fetch(db, INVOCATIONS, draft.values["wf_invocation_id"])
     if stored is None:
         return invocations.create(db, draft)
+    return all_or_nothing(db, partial(_continue, draft, stored))
+
+
+def _continue(draft: Draft, stored: Record, db: Connection) -> WorkflowInvocation:
+    invocation_id = draft.values["wf_invocation_id"]
     if stored["status"] in FINISHED:
         raise AlreadyFinished(
             f"Invocation {invocation_id!r} has already finished ({stored['status']}). Use a new ID "
@@ -100,7 +105,7 @@ def leave(
 ) -> Write[WorkflowInvocation]:
     """End the invocation. `marks` are added to its `extras`, and so is an error."""
     values = storable(INVOCATIONS, results, warn)
-    db = yield
+    db = yield ONE_CHANGE
     stored = rows.require(db, INVOCATIONS, wf_invocation_id)
     # The block's body may have ended it already, for example as rolled_back.
     if stored["status"] not in FINISHED:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from lucky_local._core.operation import Write, job_for
+from lucky_local._core.operation import ONE_CHANGE, Write, job_for
 from lucky_schema.engine.database import Database
+from lucky_schema.engine.jobs import Indivisible
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ def flush_before_close(database: Database) -> None:
 
 def after_last_writes(database: Database, row_id: str, leave: Write[T]) -> Write[T]:
     finish = job_for(leave)
-    db = yield
+    db = yield ONE_CHANGE if type(finish) is Indivisible and not last_writers else None
     for write in tuple(last_writers):
         write(database, row_id)
     return finish(db)

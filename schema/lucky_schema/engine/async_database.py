@@ -13,6 +13,7 @@ from lucky_schema.engine.transaction import Transaction
 from lucky_schema.engine.worker import Worker
 
 MAX_WRITES_PER_COMMIT = 512
+_MAX_GATHERING_TURNS = 8
 
 _Waiting = tuple[Job[Any], "asyncio.Future[Any]"]
 
@@ -32,14 +33,26 @@ class _LoopWorkers:
         self._database = database
         self._waiting: list[_Waiting] = []
         self._committing = False
+        self._writers = 0
+        """How many tasks were writing as the last commit ended."""
 
     def share_commit(self, job: Job[T]) -> "asyncio.Future[T]":
         done: asyncio.Future[T] = self._loop.create_future()
         self._waiting.append((job, done))
         if not self._committing:
             self._committing = True
-            self._loop.call_soon(self._commit)
+            self._loop.call_soon(self._gather)
         return done
+
+    def _gather(self, turns: int = _MAX_GATHERING_TURNS) -> None:
+        """Give the other writing tasks a few turns of the loop to join this commit.
+
+        Otherwise they split into groups that each pay for a flush. A lone task does not wait.
+        """
+        if turns and 0 < len(self._waiting) < self._writers:
+            self._loop.call_soon(self._gather, turns - 1)
+        else:
+            self._commit()
 
     def queue_all(self) -> None:
         """Queue every waiting write on the worker, ahead of whatever is queued next."""
@@ -68,8 +81,9 @@ class _LoopWorkers:
                 done.set_result(result)
             else:
                 done.set_exception(error)
+        self._writers = len(batch) + len(self._waiting)
         # After the tasks just woken, so that their next writes share the next commit.
-        self._loop.call_soon(self._commit)
+        self._loop.call_soon(self._gather)
 
 
 class AsyncDatabase:
