@@ -7,7 +7,7 @@ from decimal import Decimal
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from lucky_schema import json_forms
 from lucky_schema.errors import InvalidInput, warn
@@ -30,7 +30,10 @@ class Checked(NamedTuple):
 
 def dumps(value: object) -> str:
     """The stored text of a value that is already plain JSON."""
-    return to_json(value).decode()
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:  # on Windows, pydantic stops at 99 levels
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def as_text(value: object) -> str:

@@ -107,7 +107,7 @@ def test_odd_payloads_levels_and_ids_lose_nothing(file_store, bring):
 def test_a_source_that_was_copied_grown_or_migrated_adds_only_its_new_rows(file_store, bring):
     assert bring(old_database("old.db", {}, {})).added == 2
     assert bring("old.db").added == 0
-    copy = shutil.copy("old.db", "moved #1?.db")
+    copy = shutil.copy("old.db", "moved #1%3F.db")
     backfill = "UPDATE task_audits SET source_event_ts = '2026-01-20 11:00:00';"
     report = bring(old_database(copy, {}, script=TO_V21 + backfill))
     assert (report.added, report.unchanged, len(file_store.audits.list())) == (1, 2, 3)

@@ -44,6 +44,7 @@ def assert_whole(count):
     assert shell("SELECT count(*) FROM lucky_outbox WHERE tbl = 'Message'") == [(count,)]
 
 
+@pytest.mark.posix_only("uses fork")
 def test_eight_processes_write_beside_a_reader_with_no_gap_or_repeat(on_file):
     python(f"""{TOOLS}
         def work():
@@ -64,6 +65,7 @@ def test_eight_processes_write_beside_a_reader_with_no_gap_or_repeat(on_file):
     assert attempts == list(range(1, 321))
 
 
+@pytest.mark.posix_only("uses fork")
 def test_eight_processes_create_one_file_at_once():
     python(f"""{TOOLS}
         together = multiprocessing.Barrier(8)
@@ -163,6 +165,7 @@ def test_a_script_that_forgets_to_close_an_async_store_exits_quietly(on_file):
     assert said(on_file) == ["kept", "afterwards"]
 
 
+@pytest.mark.posix_only("uses fork")
 def test_forked_children_write_through_the_parents_store_with_ids_of_their_own(on_file):
     python(f"""{TOOLS}
         store, ids = lucky_local.open("lab.db"), multiprocessing.SimpleQueue()
@@ -183,6 +186,7 @@ def test_forked_children_write_through_the_parents_store_with_ids_of_their_own(o
     assert_whole(83)
 
 
+@pytest.mark.posix_only("uses fork")
 def test_a_childs_writes_survive_the_parent_closing_first(on_file):
     on_file.close()
     python(f"""{TOOLS}
@@ -203,6 +207,7 @@ def test_a_childs_writes_survive_the_parent_closing_first(on_file):
     assert_whole(4)
 
 
+@pytest.mark.posix_only("uses fork")
 def test_an_async_store_and_a_busy_thread_cross_a_fork(on_file):
     python(f"""{TOOLS}
         import threading, warnings
@@ -222,6 +227,7 @@ def test_an_async_store_and_a_busy_thread_cross_a_fork(on_file):
     assert_whole(204)
 
 
+@pytest.mark.posix_only("uses fork")
 def test_a_child_forked_inside_a_transaction_is_refused_and_harms_nothing(on_file):
     python(f"""{TOOLS}
         def work():
@@ -299,6 +305,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(slow_waits, "LOCK_WARNING_SECONDS", 0.05)
 
 
+@pytest.mark.posix_only("a lock on Windows does not name its holder")
 def test_a_stuck_process_is_named_and_its_death_frees_the_file(on_file, impatient):
     command = script(f"""{TOOLS}
         with lucky_local.open("lab.db") as store, store.transaction():

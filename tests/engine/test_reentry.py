@@ -40,7 +40,7 @@ def interrupted(call, handler, at):
     lines, ran = itertools.count(), []
 
     def trace(frame, event, _):
-        name = frame.f_code.co_filename
+        name = frame.f_code.co_filename.replace("\\", "/")
         if not ("lucky_schema/engine" in name or name.endswith("messages.py")):
             return None
         if event == "line" and next(lines) == at:
@@ -150,7 +150,7 @@ def test_close_at_any_line_keeps_what_returned_and_frees_the_file(call, tmp_path
 @pytest.mark.parametrize("call", [say, in_transaction])
 def test_ctrl_c_at_any_call_leaves_the_store_usable_from_other_threads(blocking, call):
     def interrupt(frame, event, _):
-        is_ours = "lucky_schema/engine" in frame.f_code.co_filename
+        is_ours = "lucky_schema/engine" in frame.f_code.co_filename.replace("\\", "/")
         if is_ours and event in ("call", "c_return") and next(events) == at:
             raise KeyboardInterrupt
 

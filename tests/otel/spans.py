@@ -117,7 +117,7 @@ def document(*spans):
 
 
 def save(path, value):
-    path.write_text(value if isinstance(value, str) else json.dumps(value))
+    path.write_text(value if isinstance(value, str) else json.dumps(value), encoding="utf-8")
     return path
 
 

@@ -225,6 +225,7 @@ def test_a_warning_is_a_partial_success_that_rejects_nothing(client):
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in response.partial_success.error_message
 
 
+@pytest.mark.posix_only("Windows cannot move or remove an open file")
 def test_a_file_that_was_removed_between_requests_is_created_again(client, tmp_path):
     assert client.accepts(document(CALL))
     for file in tmp_path.glob("lab.db*"):

@@ -16,6 +16,7 @@ def opened_at(*path):
         return store._database.path
 
 
+@pytest.mark.posix_only("needs git")
 def test_the_default_is_here_and_git_ignores_it(tmp_path):
     assert opened_at() == tmp_path / ".lucky" / "lucky.db"
     subprocess.run(["git", "init", "-q"], check=True)
@@ -39,9 +40,10 @@ def test_the_argument_comes_first_then_the_environment_then_dotenv(monkeypatch):
 
 
 def test_a_path_may_have_new_folders_odd_characters_and_a_tilde(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path))
+    name = "a b#%é.db" if os.name == "nt" else "a b?#%é.db"
     for _ in range(2):
-        assert opened_at("~/new/a b?#%é.db") == tmp_path / "new" / "a b?#%é.db"
+        assert opened_at(f"~/new/{name}") == tmp_path / "new" / name
 
 
 def test_changing_folder_does_not_change_the_file(monkeypatch):

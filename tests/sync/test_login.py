@@ -149,6 +149,7 @@ def test_no_key_or_token_reaches_an_error_a_log_or_the_file(
 
 
 @pytest.mark.parametrize("host", ["example.invalid", "192.0.2.1:8000", "localhost.example.invalid"])
+@pytest.mark.posix_only("an event loop on Windows connects to itself")
 def test_plain_http_is_refused_before_any_connection(laptop, monkeypatch, host):
     attempts = []
 
