@@ -21,13 +21,12 @@ TARGET = 0.9
 FILL = """import pathlib, sys
 from benchmarks.workload import filled_file
 print(filled_file(pathlib.Path(sys.argv[1]), int(sys.argv[2])))"""
-SET_UP = "import sys; from lucky_sync.remote.setup import set_up; set_up(sys.argv[1])"
 
 
 class Checkout:
     def __init__(self, root, server, folder, rows):
         self._root, self._server, self._folder = root, server, folder
-        self._python("-c", SET_UP, server.database_url)
+        self._python("-m", "lucky_local", "remote", "setup", "--database-url", server.database_url)
         server.restart_api()
         self._source = self._python("-c", FILL, folder, rows)
         self._accounts = {"push": server.sign_up(), "pull": server.sign_up()}
