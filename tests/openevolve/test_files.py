@@ -109,6 +109,20 @@ def test_the_child_of_a_migrant_has_the_original_as_its_parent(file_store, paren
     assert len(file_store.list_versions()) == len(file_store.list_invocations()) == 3
 
 
+@pytest.mark.filterwarnings("ignore:The folder lacks the code")
+def test_a_seed_that_a_later_import_knows_by_another_id_stays_one(file_store):
+    first = line(1, parent="copy", parent_code=None, timestamp=1000)
+    TRACE.write_text(first)
+    imported(file_store)
+    TRACE.write_text(
+        line(2, parent="seed", generation=1, timestamp=999, parent_metrics={"combined_score": 0})
+        + first
+    )
+    run = imported(file_store)
+    seed, *children = file_store.evolution.proposals(run.run_id)
+    assert [each.parent_ids for each in children] == [[seed.wf_version_id]] * 2
+
+
 def test_a_live_run_without_code_waits_for_a_checkpoint(file_store):
     TRACE.write_text(line(1, parent_code=None, child_code=None))
     run = imported(file_store)

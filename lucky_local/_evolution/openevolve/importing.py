@@ -131,9 +131,9 @@ class _Importer:
         folder = self._folder
         for each in programs:
             codes = folder.code(each.id), folder.code(each.parent_id or "")
-            yield Entry(
-                each, folder.details(each.id), fitness(each.metrics, folder.features), *codes
-            )
+            results = (each.metrics, each.parent_metrics or {})
+            score, parent_score = (fitness(it, folder.features) for it in results)
+            yield Entry(each, folder.details(each.id), score, parent_score, *codes)
 
     def has_ended(self) -> bool:
         if self._last is None:

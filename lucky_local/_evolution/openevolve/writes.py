@@ -8,7 +8,7 @@ from lucky_local._core.operation import perform
 from lucky_local._evaluation import scores
 from lucky_local._evolution import proposals, rankings, runs
 from lucky_local._evolution.openevolve.records import Details, Program, error_in, numbers
-from lucky_local._recording import invocations, nodes, versions
+from lucky_local._recording import invocations, nodes, versions, workflows
 from lucky_local._recording.block_values import fitted, storable
 from lucky_local._recording.invocations import INVOCATIONS, OVERHEAD
 from lucky_schema import lenient
@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     program: Program
     details: Details
     fitness: float | None
+    parent_fitness: float | None
     code: str | None
     parent_code: str | None
 
@@ -82,29 +83,32 @@ class RunWriter:
                 continue  # by another import meanwhile
             if entry.program.error:
                 self._add_failure(db, entry)
-            elif entry.program.parent_id or not self._has_seed(db, entry):
+            elif entry.program.parent_id or not self._seed_like(db, entry.code, entry.fitness):
                 self._add_program(db, entry)
 
     def _seeds(self, db: Connection) -> list[Proposal]:
         return proposals.proposals(db, self.run_id, status="seed")
 
-    def _has_seed(self, db: Connection, entry: Entry) -> bool:
-        """An earlier import may have known the seed only by the ID of a copy."""
-        return any(
-            seed.wf_version_id == self._version_id(db, entry.program.id, entry.code)
-            if entry.code is not None
-            else seed.score == entry.fitness
-            for seed in self._seeds(db)
-        )
+    def _seed_like(self, db: Connection, code: str | None, score: float | None) -> str | None:
+        """The version of that seed. An earlier import may have known it by the ID of a copy."""
+        for seed in self._seeds(db):
+            stored = workflows.load_workflow_config(db, seed.wf_version_id).get("code")
+            if seed.score == score if None in (code, stored) else code == stored:
+                return seed.wf_version_id
+        return None
 
     def _config(self, program_id: str, code: str | None) -> Any:
         config = {"program_id": program_id} if code is None else {"code": code}
         return lenient.to_json(config, "code")
 
-    def _version_id(self, db: Connection, program_id: str, code: str | None) -> str:
-        if stored := rows.fetch(db, proposals.PROPOSALS, self._id("proposal", program_id)):
+    def _parent_version_id(self, db: Connection, parent_id: str, child: Entry) -> str:
+        """A parent that no file describes gets a version, but no evaluation."""
+        if stored := rows.fetch(db, proposals.PROPOSALS, self._id("proposal", parent_id)):
             return str(stored["wf_version_id"])
-        version = versions.get_or_create(self._workflow_id, self._config(program_id, code))
+        code = child.parent_code
+        if child.program.depth == 1 and (seed := self._seed_like(db, code, child.parent_fitness)):
+            return seed
+        version = versions.get_or_create(self._workflow_id, self._config(parent_id, code))
         return perform(version, db).wf_version_id
 
     def _place(self, db: Connection, depth: int, time: float) -> dict[str, Any]:
@@ -121,7 +125,7 @@ class RunWriter:
         place = self._place(db, program.depth, program.time)
         config, parents = self._config(program.id, entry.code), []
         if program.parent_id:
-            parents = [self._version_id(db, program.parent_id, entry.parent_code)]
+            parents = [self._parent_version_id(db, program.parent_id, entry)]
         version = versions.get_or_create(
             self._workflow_id,
             config,
