@@ -238,7 +238,9 @@ class SupabaseServer:
         names = [
             f'public."{name}"' for (name,) in self.sql("select name from lucky_private.tables")
         ]
-        self.sql(f"truncate {', '.join(names)}, lucky_private.scrubs cascade")
+        if self.sql("select to_regclass('lucky_private.scrubs')")[0][0]:  # a 0.1 server has none
+            names.append("lucky_private.scrubs")
+        self.sql(f"truncate {', '.join(names)} cascade")
 
 
 class Account:
