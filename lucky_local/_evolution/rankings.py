@@ -1,6 +1,7 @@
 """Ranks versions, and sums up the generations of an optimisation run."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection
 
@@ -76,7 +77,7 @@ class VersionScore:
     unknown_cost_calls: int = 0
 
 
-class _Entry(Tally):
+class Entry(Tally):
     """A version's tally on the chosen cases, with its totals over all of them."""
 
     def __init__(self, version: outcomes.VersionAttempts, chosen: splits.Selection) -> None:
@@ -94,11 +95,21 @@ def _rank(
     chosen: splits.Selection,
     run_id: str | None = None,
     generation_id: str | None = None,
-) -> list[_Entry]:
+) -> list[Entry]:
     found = outcomes.attempts_by_version(
         db, query.condition, query.parameters, named_scores=False, in_run=run_id is not None
     )
-    ranking = ranked([_Entry(version, chosen) for version in found])
+    return rank_attempts(db, found, chosen, run_id, generation_id)
+
+
+def rank_attempts(
+    db: Connection,
+    found: Iterable[outcomes.VersionAttempts],
+    chosen: splits.Selection,
+    run_id: str | None,
+    generation_id: str | None = None,
+) -> list[Entry]:
+    ranking = ranked([Entry(version, chosen) for version in found])
     if run_id is None:
         return ranking
     return as_the_optimiser_ranked(db, ranking, chosen, run_id, generation_id)
@@ -144,10 +155,8 @@ def top_versions(
         run_id = generation.run_id
     # The whole run decides the split, so that all its generations are ranked on the same one.
     chosen = choose_split(db, Query(INVOCATIONS, run_id=run_id) if run_id else query, split)
-    found = _scores(db, _rank(db, query, chosen, run_id, generation_id), chosen, limit, offset)
-    if run_id is not None and scores_whole_versions(db, run_id):
-        return [replace(each, untested=0) for each in found]
-    return found
+    entries = _rank(db, query, chosen, run_id, generation_id)
+    return version_scores(db, entries, chosen, run_id, limit, offset)
 
 
 def score_of_latest(db: Connection, wf_version_id: str, invocations: int | None) -> VersionScore:
@@ -156,13 +165,19 @@ def score_of_latest(db: Connection, wf_version_id: str, invocations: int | None)
         ORDER BY start_time DESC LIMIT ?)"""
     query = Query(INVOCATIONS).where(latest, wf_version_id, page_bounds(invocations)[0])
     chosen = choose_split(db, query, None)
-    found = _scores(db, _rank(db, query, chosen), chosen, 1, 0)
+    found = version_scores(db, _rank(db, query, chosen), chosen, None, 1)
     return found[0] if found else VersionScore(wf_version_id, None, 0, 0, 0, 0.0)
 
 
-def _scores(
-    db: Connection, entries: list[_Entry], chosen: splits.Selection, limit: int | None, offset: int
+def version_scores(
+    db: Connection,
+    entries: list[Entry],
+    chosen: splits.Selection,
+    run_id: str | None,
+    limit: int | None = None,
+    offset: int = 0,
 ) -> list[VersionScore]:
+    has_no_cases = run_id is not None and scores_whole_versions(db, run_id)
     most_tested = max((entry.tested for entry in entries), default=0)
     page = entries[offset:][:limit]
     names = version_names.name_of(db, [entry.wf_version_id for entry in page])
@@ -173,7 +188,7 @@ def _scores(
             mean_score=entry.mean,
             cases=len(entry.values),
             failed=entry.failed,
-            untested=most_tested - entry.tested,
+            untested=0 if has_no_cases else most_tested - entry.tested,
             split=chosen.split,
             invocations=entry.invocations,
             unscored=entry.unscored,

@@ -4,9 +4,13 @@ from sqlite3 import Connection
 
 from lucky_local._evaluation import outcomes
 from lucky_local._evaluation.outcomes import FITNESS, ByCase, Outcome
-from lucky_local._evaluation.ranking_rule import Tally, ranked
-from lucky_local._evolution.optimiser_ranking import as_the_optimiser_ranked, ranked_attempts
-from lucky_local._evolution.rankings import choose_split
+from lucky_local._evolution.optimiser_ranking import ranked_attempts
+from lucky_local._evolution.rankings import (
+    VersionScore,
+    choose_split,
+    rank_attempts,
+    version_scores,
+)
 from lucky_local._evolution.runs import RUNS
 from lucky_local._recording import version_names
 from lucky_local._recording.invocations import INVOCATIONS
@@ -29,18 +33,22 @@ class RunResults:
         query = Query(INVOCATIONS, run_id=run_id)
         self.chosen = choose_split(db, query, split)
         self.cases: set[str] = {case for (case,) in db.execute(_CASES, query.parameters)}
-        found = outcomes.attempts_by_version(
-            db, query.condition, query.parameters, named_scores=False, in_run=True
+        found = list(
+            outcomes.attempts_by_version(
+                db, query.condition, query.parameters, named_scores=False, in_run=True
+            )
         )
         self.attempts = {version.wf_version_id: version.by_case for version in found}
-        tallies = [Tally(key, self.on_split(key).values(), FITNESS) for key in self.attempts]
-        ranking = as_the_optimiser_ranked(db, ranked(tallies), self.chosen, run_id)
-        self.ranking = {each.wf_version_id: each for each in ranking if each.tested}
+        self._entries = rank_attempts(db, found, self.chosen, run_id)
+        self.ranking = {each.wf_version_id: each for each in self._entries if each.tested}
         self.names = version_names.name_of(db, self.attempts)
 
     @property
     def best(self) -> str | None:
         return next((key for key, each in self.ranking.items() if each.values), None)
+
+    def top_versions(self, db: Connection) -> list[VersionScore]:
+        return version_scores(db, self._entries, self.chosen, self.run.run_id)
 
     def score(self, wf_version_id: str | None) -> float | None:
         tally = self.ranking.get(wf_version_id or "")

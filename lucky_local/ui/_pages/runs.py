@@ -31,7 +31,7 @@ def run(context: PageContext) -> Response:
     evolution = context.store.evolution
     answers = context.read(queries.answers, context.id)
     stats = evolution.generation_stats(context.id)
-    ranked = evolution.top_versions(context.id, limit=None)
+    ranked = answers.ranked
     members = context.read(overview.members, context.id)
     best_id = answers.results.best
     with suppress(NotFound):

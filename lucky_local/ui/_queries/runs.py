@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lucky_local._evolution import changes, frontier, gain, progress
 from lucky_local._evolution.proposals import PROPOSALS
+from lucky_local._evolution.rankings import VersionScore
 from lucky_local._evolution.run_results import RunResults as RunResults
 from lucky_schema.engine import rows
 
@@ -13,6 +14,7 @@ class RunAnswers(NamedTuple):
     """`gain` is None until a version has a score."""
 
     results: RunResults
+    ranked: list[VersionScore]
     progress: progress.RunProgress
     gain: gain.RunGain | None
     frontier: frontier.Frontier
@@ -23,6 +25,7 @@ def answers(db: Connection, run_id: str) -> RunAnswers:
     results = RunResults(db, run_id, None)
     return RunAnswers(
         results=results,
+        ranked=results.top_versions(db),
         progress=progress.progress_of(db, results),
         gain=gain.gain_of(db, results) if results.best else None,
         frontier=frontier.frontier_of(db, results),
