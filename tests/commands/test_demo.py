@@ -22,7 +22,7 @@ def test_the_demo_improves_in_a_file_of_its_own_and_its_advice_works(command, mo
         line.partition("  lucky ")[2] for line in printed.split("Try next:\n")[1].splitlines()
     ]
     results = {line.split()[0]: command(*shlex.split(line)).out for line in advice[1:]}
-    assert advice[0] == f"ui --db {Path('.lucky/demo.db')}"
+    assert shlex.split(advice[0]) == ["ui", "--db", str(Path(".lucky/demo.db"))]
     assert "evolved is better" in printed
     assert "within_a_tenth" in results["results"]
     assert "B is better" in results["compare"]

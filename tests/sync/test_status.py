@@ -92,6 +92,7 @@ def test_each_kind_of_row_has_its_commands(file_store, reason, actions):
     assert [it.replace("conflicts ", "").split()[1] for it in commands] == actions.split()
 
 
+@pytest.mark.posix_only("pastes it into bash")
 @pytest.mark.parametrize("row_id", ["it's $(two words); é", "--help", "tab\there"])
 def test_a_command_can_be_pasted_into_a_shell(command, file_store, monkeypatch, row_id):
     set_aside(file_store, row_id, push.BLOCKED)
